@@ -1,0 +1,132 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The guest's part of "cargo xtask bench", for one $SUBJECT and $VERS.
+
+# Give the C module the inline sizes that ours has by default.
+tune_c() {
+	local settings
+
+	modprobe -d "$LAB_RUN/rust" rpcrdma
+	settings=$(sysctl sunrpc.{svc_rdma.max_req_size,rdma_max_inline_{read,write}})
+	rmmod rpcrdma
+	modprobe rpcrdma
+	sysctl -p - <<<"$settings"
+}
+
+# Start the server, and set $options to what a mount needs.
+serve() {
+	options=
+	[[ $SUBJECT != tcp ]] || options=proto=tcp
+	[[ $SUBJECT != c-tuned ]] || on_both tune_c
+	on_server start_nfsd
+}
+
+prepare() {
+	serve
+	mount_nfs "$VERS" "$options"
+	assert_module
+	head -c 16M /dev/zero >"$EXPORT/bench"
+}
+
+# section NAME DIRECTION BYTES DEPTH OPERATIONS
+section() {
+	printf '%s\n' "[$1]" "rw=rand$2" "bs=$3" "iodepth=$4" "io_size=$(($3 * $5))"
+}
+
+# Run the sections on standard input.
+run_fio() {
+	cat /src/tools/testing/guest/bench.fio - >/tmp/job.fio
+	fio --output-format=json --output=/tmp/fio.json --eta=never /tmp/job.fio
+}
+
+# instructions NAME DIRECTION BYTES DEPTH: the guest's clock ticks 1 ns for each instruction.
+instructions() {
+	# About half a second of that clock, because fio reports whole milliseconds.
+	local count=$((500000000 / (125000 + 4 * $3)))
+
+	{
+		section warm-up "${@:2}" $((count / 10 + $4))
+		section measure "${@:2}" "$count"
+	} | run_fio
+	echo "result $1 instructions $(jq ".jobs[1].$2 | .runtime * 1e6 / .total_ios" /tmp/fio.json)"
+}
+
+add_probes() {
+	local -A probes=(
+		[rxe]="doorbells:rxe_post_send completions:rxe_cq_post registrations:rxe_reg_fast_mr"
+		[siw]="doorbells:siw_post_send completions:siw_sqe_complete completions:siw_rqe_complete
+			registrations:siw_map_mr_sg"
+	)
+	local probe
+
+	for probe in ${probes[$DEVICE]} dispatches:svc_xprt_received; do
+		echo "p:bench/${probe%:*} ${probe#*:}" >>"$TRACING/kprobe_events"
+	done
+	put "$TRACING/events/bench/enable" 1
+}
+
+remove_probes() {
+	put "$TRACING/events/bench/enable" 0
+	: >"$TRACING/kprobe_events"
+}
+
+# counters WEIGHT
+counters() {
+	awk -v weight="$1" '{ print $1, $2 * weight }' "$TRACING/kprobe_profile"
+	awk -v weight="$1" '$1 == "ctxt" { print "switches", $2 * weight }' /proc/stat
+}
+
+# events NAME DIRECTION BYTES DEPTH: a long run less a short one, which cancels fio's own start.
+events() {
+	local count=$((100000000 / (125000 + $3)))
+
+	add_probes
+	{
+		counters 1
+		section short "${@:2}" "$4" | run_fio
+		counters -2
+		section long "${@:2}" $((count + $4)) | run_fio
+		counters 1
+	} >/tmp/counters
+	remove_probes
+	awk -v name="$1" -v count="$count" '{ sum[$1] += $2 }
+		END { for (event in sum) print "result", name, event, sum[event] / count }' /tmp/counters
+}
+
+# KiB that are neither free nor a process's nor a file's. The device's queues are among them.
+kernel_memory() {
+	sync
+	put /proc/sys/vm/drop_caches 3
+	awk '/^MemTotal:/ { used = $2 } /^(MemFree|AnonPages|Cached|Buffers):/ { used -= $2 }
+		END { print used }' /proc/meminfo
+}
+
+add_address() {
+	ip address add "$1/24" dev lab0
+	defer ip address delete "$1/24" dev lab0
+}
+
+# Ten addresses of 16 connections each. NFSv3, because version 4 would see that they are one server.
+memory() {
+	local server client host connections=160
+
+	serve
+	mount_nfs 3 "$options"
+	for host in {10..19}; do
+		on_server add_address "192.0.2.$host"
+	done
+	server=$(on_server kernel_memory)
+	client=$(kernel_memory)
+
+	for host in {10..19}; do
+		mount_nfs 3 "nconnect=16${options:+,$options}" "/tmp/$host" "192.0.2.$host"
+		# Calls go to each transport in turn, and the first one connects it.
+		stat -f "/tmp/$host"{,,,}{,,,}{,} >/dev/null
+	done
+	assert_eq connections $((connections + 1)) \
+		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"
+
+	echo "result server kibibytes $((($(on_server kernel_memory) - server) / connections))"
+	echo "result client kibibytes $((($(kernel_memory) - client) / connections))"
+}

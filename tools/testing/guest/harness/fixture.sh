@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The state that every test starts from, and the way back to it. The host calls set_up and
+# tear_down in each guest.
+
+# set_up VARIABLE=VALUE...: install $MODULE without loading it, add a $DEVICE link, and mount an
+# empty $EXPORT. The variables stay set until the next call.
+set_up() {
+	echo "export LAB_TEST=1 ${*@Q}" >/run/lab/env
+	: >/run/lab/deferred
+	export "${@?}"
+	ln -sfn "$LAB_RUN/$MODULE/lib/modules" /usr/lib/modules
+	add_link
+	[[ $LAB_ROLE == client ]] || mount -t tmpfs export "$EXPORT"
+}
+
+# Undo whatever the test did. It is a failure if the module cannot then be removed.
+tear_down() {
+	local -a deferred environs
+	local command environ
+
+	# The test's processes, daemons included, are those that inherited LAB_TEST.
+	export -n LAB_TEST
+	mapfile -t environs < <(grep -lsz ^LAB_TEST= /proc/[0-9]*/environ || :)
+	unmount_nfs
+	for environ in "${environs[@]}"; do
+		kill -KILL "${environ//[!0-9]/}" 2>/dev/null || :
+	done
+
+	[[ $LAB_ROLE == client ]] || stop_nfsd
+	mapfile -t deferred < <(tac /run/lab/deferred)
+	for command in "${deferred[@]}"; do
+		eval "$command"
+	done
+	[[ $LAB_ROLE == client ]] || retry 30 umount --recursive "$EXPORT"
+	unload_module
+	delete_link
+	rm -rf /tmp/*
+	: >/run/lab/env
+}
+
+# add_link [NAME NETDEV]
+add_link() {
+	rdma link add "${1-rdma0}" type "$DEVICE" netdev "${2-lab0}"
+}
+
+# delete_link [NAME]
+delete_link() {
+	rdma link delete "${1-rdma0}"
+}
+
+# Print which module is loaded: rust, c or none.
+loaded_module() {
+	if [[ ! -d /sys/module/rpcrdma ]]; then
+		echo none
+	elif [[ -d /sys/kernel/debug/rpcrdma ]]; then
+		echo rust
+	else
+		echo c
+	fi
+}
+
+# Check that the module loaded in this guest is the one that the test was meant to exercise.
+assert_module() {
+	assert_eq "module in the $LAB_ROLE guest" "$MODULE" "$(loaded_module)"
+}
+
+# Transports drop their references to the module some time after their last user has gone.
+unload_module() {
+	[[ -d /sys/module/rpcrdma ]] || return 0
+	assert_module
+	retry 30 grep -qx 0 /sys/module/rpcrdma/refcnt
+	rmmod rpcrdma
+}

@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Data crosses intact, in every NFS version and with either module at the other end.
+
+#@ module=rust,rust-c,c-rust VERS=3,4.0,4.1,4.2
+#@ kernel=debug cpus=2 VERS=3,4.2
+#@ kernel=debug module=rust-c VERS=4.1
+#@ kernel=debug module=c-rust VERS=4.0
+#@ device=siw module=rust VERS=3,4.2
+#@ device=siw module=rust-c,c-rust VERS=4.1
+#@ soak kernel=debug cpus=2 device=rxe,siw module=rust,rust-c,c-rust VERS=3,4.0,4.1,4.2
+copy_and_verify() {
+	serve_and_mount "$VERS"
+	round_trip /src/tools/testing/lab 2500003
+	fio_verify 3m
+	assert_no_reconnect
+}
+
+# The Linux client never asks for more than 1 MiB, but the server must still offer its 4 MiB.
+#@ BLOCK_SIZE=4194304
+largest_block_size() {
+	serve_and_mount 4.2
+	grep -x 'rdma 4194304' /proc/sys/sunrpc/transports
+	mountstats | grep rsize=1048576,wsize=1048576
+	round_trip /src/tools/testing/lab 4194305
+	assert_no_reconnect
+}

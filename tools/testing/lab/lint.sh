@@ -1,0 +1,40 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# lint.sh CHECK KERNEL_SOURCE: run one of the functions below on the checkout.
+set -euo pipefail
+linux=$2
+
+# each PATTERN... -- COMMAND...: run a command on the matching files that git does not ignore.
+each() {
+	local -a patterns
+
+	while [[ $1 != -- ]]; do
+		patterns+=("$1")
+		shift
+	done
+	git -c safe.directory=/src ls-files -z --cached --others --exclude-standard "${patterns[@]}" |
+		xargs -0 "${@:2}"
+}
+
+rust_format() {
+	each '*.rs' -- rustfmt --check --edition 2021
+}
+
+rust_tools() {
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+}
+
+shell() {
+	each '*.sh' .ci/run -- shellcheck --external-sources --source-path=SCRIPTDIR
+}
+
+c_style() {
+	each '*.c' '*.h' -- "$linux/scripts/checkpatch.pl" --root="$linux" --terse --show-types --file
+}
+
+docs() {
+	each '*.rst' -- -I{} rst2html --halt=warning {} /dev/null
+}
+
+"$1"

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line.
+
+use crate::bench::{Subject, Table};
+use crate::names::{Device, Kernel, Pair};
+use std::{num::NonZeroU32, path::PathBuf};
+
+xflags::xflags! {
+    /// Build the module and exercise it in QEMU guests.
+    ///
+    /// RPCRDMA_CACHE names the cache directory. RPCRDMA_KO names a module to use without building.
+    cmd xtask {
+        /// Serve and mount NFS over RDMA on Debian's kernel, and check a round trip.
+        cmd demo {
+            /// The modules: rust (the default), c, or SERVER-CLIENT for two guests.
+            optional --module pair: Pair
+            /// Use KVM instead of emulation.
+            optional --kvm
+        }
+
+        /// Run the tests.
+        cmd test {
+            /// Run only the tests whose names have all of these slash-separated parts.
+            repeated name: String
+            /// Include the long tests.
+            optional --soak
+            /// Print the names and run nothing.
+            optional --list
+            /// Replace every guest test's modules: rust, c, or SERVER-CLIENT.
+            optional --module pair: Pair
+            /// Show the guests' output as well as logging it.
+            optional -v, --verbose
+            /// Use KVM instead of emulation.
+            optional --kvm
+        }
+
+        /// Run a shell or a script in a guest.
+        cmd vm {
+            /// A bash script, which can call the harness. Without one, start a shell.
+            optional script: PathBuf
+            /// stock (the default) or debug.
+            optional --kernel kernel: Kernel
+            /// The modules: rust (the default), c, or SERVER-CLIENT for two guests.
+            optional --module pair: Pair
+            /// rxe (the default) or siw.
+            optional --device device: Device
+            /// Use two guests even if they have the same module.
+            optional --cable
+            /// Build a cargo package and put its programs on the guests' PATH.
+            repeated --program package: String
+            /// Processors in each guest (default 1).
+            optional --cpus count: NonZeroU32
+            /// Memory in each guest (default 2048).
+            optional --memory mebibytes: NonZeroU32
+            /// Add to the kernel command line.
+            repeated --append argument: String
+            /// When to call the script hung (default 600).
+            optional --timeout seconds: NonZeroU32
+            /// Use KVM instead of emulation.
+            optional --kvm
+        }
+
+        /// Measure our module beside the C one.
+        cmd bench {
+            /// Run only these workloads, such as read-4k-1.
+            repeated workload: String
+            /// What to measure: c, rust, c-tuned or tcp (default: c and rust).
+            repeated --module subject: Subject
+            /// What to print: instructions, events or memory (default: the first two).
+            repeated --table table: Table
+            /// rxe (the default) or siw.
+            optional --device device: Device
+            /// The NFS version (default 4.2).
+            optional --nfs version: String
+            /// Print the fio job and the steps for machines with adapters, and run nothing.
+            optional --recipe
+        }
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The virtual hardware, as QEMU's arguments.
+
+use crate::{
+    build,
+    cache::{inside, own},
+    names::{named, Kernel},
+    root::Root,
+};
+use std::process::{Command, Stdio};
+
+named! {
+    /// What runs the guests' processors.
+    Engine {
+        /// Emulation on one host thread. With several, QEMU races with the kernel's code patching.
+        Tcg = "tcg",
+        /// Emulation with a clock that ticks 1 ns for each instruction and skips idle time.
+        Icount = "icount",
+        Kvm = "kvm",
+    }
+}
+
+impl Engine {
+    pub fn from_flag(kvm: bool) -> Self {
+        if kvm {
+            Self::Kvm
+        } else {
+            Self::Tcg
+        }
+    }
+}
+
+named! {
+    /// The end of a mount that a guest plays.
+    Role {
+        Server = "server",
+        Client = "client",
+        Both = "both",
+    }
+}
+
+/// All that is fixed at boot. Tests that agree on it share a boot.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Machine {
+    pub kernel: Kernel,
+    /// Two guests joined by a cable, instead of one that mounts from itself.
+    pub cable: bool,
+    pub engine: Engine,
+    pub cpus: u32,
+    pub mebibytes: u32,
+    /// Additions to the kernel command line.
+    pub append: Vec<String>,
+    /// Whether the client's last serial port is the user's terminal.
+    pub terminal: bool,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self {
+            kernel: Kernel::Stock,
+            cable: false,
+            engine: Engine::Tcg,
+            cpus: 1,
+            mebibytes: 2048,
+            append: Vec::new(),
+            terminal: false,
+        }
+    }
+}
+
+impl Machine {
+    /// The guests, in the order in which they start. Scripts run in the last.
+    pub fn roles(&self) -> &'static [Role] {
+        if self.cable {
+            &[Role::Server, Role::Client]
+        } else {
+            &[Role::Both]
+        }
+    }
+
+    /// The command that runs one guest from a staged directory, given as a path in the root.
+    ///
+    /// It connects to the sockets `ROLE.console` and `ROLE.agent` there.
+    pub fn qemu(&self, root: &Root, run: &str, role: Role) -> Command {
+        let devices: &[&str] = match self.engine {
+            Engine::Kvm => &["--dev-bind", "/dev/kvm", "/dev/kvm"],
+            _ => &[],
+        };
+        let mut qemu = root.sandbox(devices, "qemu-system-x86_64");
+        let mut add = |arguments: &str| {
+            qemu.args(arguments.split(' '));
+        };
+
+        add("-nodefaults -display none -nic none -no-reboot -cpu max");
+        add(match self.engine {
+            Engine::Tcg => "-accel tcg,thread=single",
+            Engine::Icount => "-accel tcg,thread=single -icount shift=0,sleep=off",
+            Engine::Kvm => "-accel kvm",
+        });
+        add(&format!("-smp {} -m {}", self.cpus, self.mebibytes));
+        add(&format!(
+            "-kernel {run}/c/vmlinuz -initrd {run}/c/initramfs.cpio"
+        ));
+
+        let share = "-virtfs local,security_model=none,multidevs=remap";
+        add(&format!(
+            "{share},mount_tag=root,path=/cache/root,readonly=on"
+        ));
+        add(&format!("{share},mount_tag=cache,path=/cache,readonly=on"));
+        add(&format!("{share},mount_tag=src,path=/src,readonly=on"));
+        add(&format!(
+            "{share},mount_tag=out,path={}",
+            inside(&own("out"))
+        ));
+
+        // The multiplexer lets the host send a break, for SysRq.
+        add(&format!(
+            "-chardev socket,id=console,path={run}/{role}.console,mux=on"
+        ));
+        add(&format!(
+            "-serial chardev:console -serial unix:{run}/{role}.agent"
+        ));
+        if role == Role::Both {
+            add("-serial null");
+        } else {
+            let (end, serial, address) = match role {
+                Role::Server => ("server=on", ",wait=off", 1),
+                _ => ("reconnect-ms=100", "", 2),
+            };
+            add(&format!("-serial unix:{run}/link,{end}{serial}"));
+            add(&format!(
+                "-netdev stream,id=cable,addr.type=unix,addr.path={run}/cable,{end}"
+            ));
+            add(&format!(
+                "-device virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0{address}"
+            ));
+        }
+        if self.terminal && role != Role::Server {
+            add("-chardev stdio,id=terminal,signal=off -serial chardev:terminal");
+        } else {
+            qemu.stdin(Stdio::null());
+        }
+
+        qemu.arg("-append").arg(self.command_line(run, role));
+        qemu
+    }
+
+    fn command_line(&self, run: &str, role: Role) -> String {
+        let mut line = format!(
+            "console=ttyS0 loglevel=5 printk.devkmsg=on sysrq_always_enabled oops=panic panic=-1 \
+             no_timer_check mitigations=off LAB_ROLE={role} LAB_RUN={run} LAB_BIN={}",
+            build::program_directory()
+        );
+        if self.kernel == Kernel::Debug {
+            // ACPI's interrupt routing takes half a minute under KASAN.
+            line += " pci=noacpi kunit.enable=1 kunit.filter_glob=none";
+        }
+        for argument in &self.append {
+            line += &format!(" {argument}");
+        }
+        line
+    }
+}

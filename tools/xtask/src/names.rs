@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The choices that the command line and test declarations share.
+
+use anyhow::{Error, Result};
+use std::{fmt, str::FromStr};
+
+/// Declares an enum that prints as its names and parses from them in any letter case.
+macro_rules! named {
+    ($(#[$meta:meta])* $type:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)+ }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $type {
+            $($(#[$doc])* $variant,)+
+        }
+
+        impl std::fmt::Display for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(match self {
+                    $(Self::$variant => $name,)+
+                })
+            }
+        }
+
+        impl std::str::FromStr for $type {
+            type Err = anyhow::Error;
+
+            fn from_str(name: &str) -> anyhow::Result<Self> {
+                match name.to_lowercase().as_str() {
+                    $($name => Ok(Self::$variant),)+
+                    _ => anyhow::bail!("`{name}` is not one of: {}", [$($name),+].join(", ")),
+                }
+            }
+        }
+    };
+}
+pub(crate) use named;
+
+named! {
+    /// A kernel that guests boot.
+    Kernel {
+        /// Debian's binary.
+        Stock = "stock",
+        /// Debian's source, built with KUnit and sanitizers.
+        Debug = "debug",
+    }
+}
+
+named! {
+    /// An implementation of `rpcrdma.ko`.
+    Module {
+        Rust = "rust",
+        C = "c",
+    }
+}
+
+named! {
+    /// A software RDMA driver.
+    Device {
+        Rxe = "rxe",
+        Siw = "siw",
+    }
+}
+
+/// The modules at the two ends of a mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pair {
+    pub server: Module,
+    pub client: Module,
+}
+
+impl Pair {
+    pub const RUST: Self = Self::both(Module::Rust);
+
+    pub const fn both(module: Module) -> Self {
+        Self {
+            server: module,
+            client: module,
+        }
+    }
+
+    /// Whether the ends differ, and so cannot share a kernel.
+    pub fn is_mixed(self) -> bool {
+        self.server != self.client
+    }
+
+    pub fn has_rust(self) -> bool {
+        self != Self::both(Module::C)
+    }
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.server, self.client)
+    }
+}
+
+impl FromStr for Pair {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let (server, client) = name.split_once('-').unwrap_or((name, name));
+        Ok(Self {
+            server: server.parse()?,
+            client: client.parse()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pairs_parse_in_any_case() {
+        assert_eq!("Rust".parse::<Pair>().unwrap(), Pair::RUST);
+        assert_eq!("C-RUST".parse::<Pair>().unwrap().to_string(), "c-rust");
+    }
+
+    #[test]
+    fn an_unknown_name_lists_the_choices() {
+        let error = "mlx5".parse::<Device>().unwrap_err();
+        assert_eq!(error.to_string(), "`mlx5` is not one of: rxe, siw");
+    }
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding the guest tests: functions that follow `#@` lines in `tools/testing/guest/tests`.
+
+use crate::{
+    cache::{self, checkout},
+    guests::Fixture,
+    machine::Machine,
+    names::{Device, Pair},
+};
+use anyhow::{bail, ensure, Context, Result};
+use std::{collections::HashSet, fs, time::Duration};
+
+const DIRECTORY: &str = "tools/testing/guest/tests";
+
+/// One run of a test function.
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub name: String,
+    pub function: String,
+    pub machine: Machine,
+    pub fixture: Fixture,
+    pub programs: Vec<String>,
+    pub timeout: Duration,
+    pub soak: bool,
+    /// Whether the results that it prints count one by one.
+    pub ktap: bool,
+}
+
+impl Test {
+    fn new(function: &str) -> Self {
+        Self {
+            name: String::new(),
+            function: function.into(),
+            machine: Machine::default(),
+            fixture: Fixture {
+                pair: Pair::RUST,
+                device: Device::Rxe,
+                variables: Vec::new(),
+            },
+            programs: Vec::new(),
+            timeout: Duration::from_secs(300),
+            soak: false,
+            ktap: false,
+        }
+    }
+
+    fn with(mut self, key: &str, value: Option<&str>) -> Result<Self> {
+        match (key, value) {
+            ("cable", None) => self.machine.cable = true,
+            ("ktap", None) => self.ktap = true,
+            ("soak", None) => self.soak = true,
+            ("append", Some(value)) => self.machine.append.push(value.into()),
+            ("cpus", Some(value)) => self.machine.cpus = value.parse()?,
+            ("device", Some(value)) => self.fixture.device = value.parse()?,
+            ("engine", Some(value)) => self.machine.engine = value.parse()?,
+            ("kernel", Some(value)) => self.machine.kernel = value.parse()?,
+            ("memory", Some(value)) => self.machine.mebibytes = value.parse()?,
+            ("module", Some(value)) => self.fixture.pair = value.parse()?,
+            ("program", Some(value)) => self.programs.push(value.into()),
+            ("timeout", Some(value)) => self.timeout = Duration::from_secs(value.parse()?),
+            (_, Some(value)) if key.starts_with(|c: char| c.is_ascii_uppercase()) => {
+                self.fixture.variables.push(format!("{key}={value}"));
+            }
+            _ => bail!("unknown need"),
+        }
+        Ok(self)
+    }
+
+    /// Settles what depends on the whole declaration.
+    fn finish(mut self, topic: &str, force: Option<Pair>) -> Self {
+        let (machine, fixture) = (&mut self.machine, &mut self.fixture);
+        machine.cable |= fixture.pair.is_mixed();
+        fixture.pair = force.unwrap_or(fixture.pair);
+        machine.cable |= fixture.pair.is_mixed();
+
+        let Fixture { pair, device, .. } = fixture;
+        let mut parts = vec![format!(
+            "{topic}/{}/{}/{pair}/{device}",
+            self.function, machine.kernel
+        )];
+        if machine.cable && !pair.is_mixed() {
+            parts.push("cable".into());
+        }
+        parts.extend(machine.append.iter().cloned());
+        parts.extend(
+            fixture
+                .variables
+                .iter()
+                .map(|setting| setting.to_lowercase()),
+        );
+        if self.soak {
+            parts.push("soak".into());
+        }
+        self.name = parts.join("/");
+        fixture
+            .variables
+            .push(format!("LAB_FILE=/src/{DIRECTORY}/{topic}.sh"));
+        self
+    }
+}
+
+/// One test for each combination of the comma-separated values in a declaration.
+fn expand(function: &str, needs: &str) -> Result<Vec<Test>> {
+    let mut tests = vec![Test::new(function)];
+    for need in needs.split_whitespace() {
+        let (key, values) = match need.split_once('=') {
+            Some((key, values)) => (key, values.split(',').map(Some).collect()),
+            None => (need, vec![None]),
+        };
+        let choices = |test: Test| {
+            values
+                .iter()
+                .map(move |&value| test.clone().with(key, value))
+        };
+        let expanded: Result<_> = tests.into_iter().flat_map(choices).collect();
+        tests = expanded.with_context(|| format!("`{need}` before {function}()"))?;
+    }
+    Ok(tests)
+}
+
+fn parse(topic: &str, text: &str, force: Option<Pair>) -> Result<Vec<Test>> {
+    let mut tests = Vec::new();
+    let mut declarations = Vec::new();
+    for line in text.lines() {
+        if let Some(needs) = line.strip_prefix("#@") {
+            declarations.push(needs);
+        } else if let Some((function, _)) = line.split_once("() ") {
+            for needs in declarations.drain(..) {
+                let expanded = expand(function, needs)?;
+                tests.extend(expanded.into_iter().map(|test| test.finish(topic, force)));
+            }
+        } else {
+            ensure!(
+                declarations.is_empty(),
+                "`{line}` follows `#@` but is no function"
+            );
+        }
+    }
+    ensure!(declarations.is_empty(), "no function follows the last `#@`");
+
+    // Forcing the modules makes some runs alike. Otherwise a repeated name is a mistake.
+    let mut names = HashSet::new();
+    let mut repeated = None;
+    tests.retain(|test| {
+        let new = names.insert(test.name.clone());
+        if !new && force.is_none() {
+            repeated = Some(test.name.clone());
+        }
+        new
+    });
+    match repeated {
+        Some(name) => bail!("{name} is declared twice"),
+        None => Ok(tests),
+    }
+}
+
+/// All the guest tests, with their modules replaced by `force` if it is given.
+pub fn discover(force: Option<Pair>) -> Result<Vec<Test>> {
+    let mut paths = fs::read_dir(checkout().join(DIRECTORY))?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "sh"));
+    paths.sort();
+
+    let mut tests = Vec::new();
+    for path in paths {
+        let topic = path.file_stem().unwrap_or_default().to_string_lossy();
+        let parsed = parse(&topic, &cache::read(&path)?, force);
+        tests.extend(parsed.with_context(|| format!("in {}", path.display()))?);
+    }
+    Ok(tests)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(text: &str, force: Option<&str>) -> Result<Vec<String>> {
+        let tests = parse("t", text, force.map(|pair| pair.parse().unwrap()))?;
+        Ok(tests.into_iter().map(|test| test.name).collect())
+    }
+
+    #[test]
+    fn lists_multiply_and_lines_add() {
+        let text = "#@ module=rust,c-rust V=3,4\n#@ kernel=debug\nf() {\n}\nhelper() {\n}";
+        assert_eq!(
+            names(text, None).unwrap(),
+            [
+                "t/f/stock/rust-rust/rxe/v=3",
+                "t/f/stock/rust-rust/rxe/v=4",
+                "t/f/stock/c-rust/rxe/v=3",
+                "t/f/stock/c-rust/rxe/v=4",
+                "t/f/debug/rust-rust/rxe",
+            ]
+        );
+    }
+
+    #[test]
+    fn forcing_the_modules_keeps_the_topologies() {
+        assert_eq!(
+            names("#@ module=rust,rust-c,c-rust\nf() {", Some("c")).unwrap(),
+            ["t/f/stock/c-c/rxe", "t/f/stock/c-c/rxe/cable"]
+        );
+    }
+
+    #[test]
+    fn mistakes_are_refused() {
+        for text in [
+            "#@ kernal=debug\nf() {",
+            "#@\n\nf() {",
+            "#@",
+            "#@\n#@\nf() {",
+        ] {
+            assert!(names(text, None).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checks that need no guest. They run in the root, so that the toolchain is the kernel's.
+
+use super::report::{ktap, libtest, Report, Verdict};
+use crate::{build, cache, kernel, names::Kernel, root::Root};
+use anyhow::Result;
+use std::{process::Command, time::Instant};
+
+/// Finds the results of single cases in a command's output.
+type Parser = fn(&str) -> Vec<Verdict>;
+
+pub struct Check {
+    pub name: &'static str,
+    command: fn(&Root) -> Result<Command>,
+    cases: Option<Parser>,
+}
+
+pub const CHECKS: [Check; 8] = [
+    Check::lint("lint/rustfmt", |root| lint(root, "rust_format")),
+    Check::lint("lint/clippy", |root| lint(root, "rust_tools")),
+    Check::lint("lint/clippy-module", |root| {
+        make(root, Kernel::Debug, "clippy")
+    }),
+    Check::lint("lint/shellcheck", |root| lint(root, "shell")),
+    Check::lint("lint/checkpatch", |root| lint(root, "c_style")),
+    Check::lint("lint/docs", |root| lint(root, "docs")),
+    Check {
+        name: "host/cargo",
+        command: |root| {
+            let mut cargo = root.command("cargo");
+            cargo.args(["test", "--locked", "--workspace", "--no-fail-fast"]);
+            Ok(cargo)
+        },
+        cases: Some(libtest),
+    },
+    Check {
+        name: "host/compile-fail",
+        command: |root| make(root, Kernel::Stock, "compile-fail"),
+        cases: Some(ktap),
+    },
+];
+
+fn lint(root: &Root, function: &str) -> Result<Command> {
+    let mut lint = root.script("lint.sh");
+    lint.arg(function).arg(kernel::source(root)?);
+    Ok(lint)
+}
+
+fn make(root: &Root, kernel: Kernel, target: &str) -> Result<Command> {
+    let mut make = build::make(root, kernel, target)?;
+    make.arg(target);
+    Ok(make)
+}
+
+impl Check {
+    const fn lint(name: &'static str, command: fn(&Root) -> Result<Command>) -> Self {
+        Self {
+            name,
+            command,
+            cases: None,
+        }
+    }
+
+    pub fn run(&self, root: &Root, report: &mut Report) -> Result<()> {
+        let mut command = (self.command)(root)?;
+        let start = Instant::now();
+        let succeeded = root.cache.run(self.name, &mut command).is_ok();
+        let log = root.cache.log(self.name)?;
+
+        let mut verdicts = match self.cases {
+            Some(parse) => parse(&cache::read(&log)?),
+            None if succeeded => vec![Verdict::Passed],
+            None => Vec::new(),
+        };
+        if !succeeded && !verdicts.iter().any(Verdict::is_failure) {
+            verdicts.push(Verdict::failed("the command failed"));
+        } else if verdicts.is_empty() {
+            verdicts.push(Verdict::failed("it printed no result"));
+        }
+        report.add(self.name, &verdicts, start.elapsed(), &log)
+    }
+}
