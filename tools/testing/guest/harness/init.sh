@@ -67,7 +67,7 @@ run() (
 	source /run/lab/env
 	set -eEu -o pipefail
 	shopt -s inherit_errexit
-	trap 'echo "${BASH_SOURCE##*/}:$LINENO: status $?: $BASH_COMMAND" >&2; exit 1' ERR
+	trap 'echo "${BASH_SOURCE##*/}:$LINENO: status $?: ${BASH_COMMAND%%[[:cntrl:]]*}" >&2; exit 1' ERR
 	[[ ! ${LAB_FILE-} ]] || source "$LAB_FILE"
 	eval "$1"
 ) </dev/null

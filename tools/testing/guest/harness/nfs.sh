@@ -13,6 +13,7 @@ use_ext4() {
 	truncate -s 256M /tmp/ext4.img
 	mkfs.ext4 -q -b 4096 -O ^has_journal /tmp/ext4.img
 	umount "$EXPORT"
+	modprobe loop
 	mount -o loop /tmp/ext4.img "$EXPORT"
 	rm /tmp/ext4.img
 }

@@ -19,7 +19,7 @@ by_portlist() {
 #@
 by_rpc_nfsd() {
 	assert_eq "module before" none "$(loaded_module)"
-	start_nfsd --rdma
+	start_nfsd --rdma=20049
 	assert_module
 	grep -x 'rdma 20049' /proc/fs/nfsd/portlist
 }

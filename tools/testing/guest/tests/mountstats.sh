@@ -58,6 +58,6 @@ fields() {
 tools() {
 	serve_and_mount 4.2
 	check_io
-	command mountstats --xprt "$MNT" | grep -i 'chunk'
+	command mountstats --rpc "$MNT" | grep -E '[1-9][0-9]+ RPC requests sent'
 	nfsiostat "$MNT" | grep "mounted on $MNT"
 }
