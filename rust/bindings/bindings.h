@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What Rust sees of C: the headers, and a function for each macro that it needs. */
+
+#ifndef RPCRDMA_BINDINGS_H
+#define RPCRDMA_BINDINGS_H
+
+#include <linux/highmem.h>
+#include <linux/module.h>
+#include <linux/percpu_counter.h>
+#include <linux/random.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/mm.h>
+#include <linux/sunrpc/addr.h>
+#include <linux/sunrpc/bc_xprt.h>
+#include <linux/sunrpc/clnt.h>
+#include <linux/sunrpc/svc_xprt.h>
+#include <linux/sunrpc/svcauth.h>
+#include <linux/sunrpc/xprt.h>
+#include <linux/sysctl.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+#include "events.h"
+
+static const gfp_t RPCRDMA_GFP_KERNEL = GFP_KERNEL;
+static const gfp_t RPCRDMA_GFP_NOWAIT = GFP_NOWAIT;
+static const unsigned int RPCRDMA_HZ = HZ;
+
+static inline void *rpcrdma_alloc_pages(gfp_t gfp, unsigned int order)
+{
+	return (void *)__get_free_pages(gfp | __GFP_COMP | __GFP_NOWARN, order);
+}
+
+static inline void *rpcrdma_page_address(const struct page *page)
+{
+	return page_address(page);
+}
+
+static inline struct page *rpcrdma_virt_to_page(const void *addr)
+{
+	return virt_to_page(addr);
+}
+
+static inline void rpcrdma_get_page_at(const void *addr)
+{
+	get_page(virt_to_page(addr));
+}
+
+static inline void rpcrdma_put_page_at(const void *addr)
+{
+	put_page(virt_to_page(addr));
+}
+
+static inline void rpcrdma_flush_page_at(const void *addr)
+{
+	flush_dcache_page(virt_to_page(addr));
+}
+
+static inline unsigned long rpcrdma_jiffies(void)
+{
+	return jiffies;
+}
+
+static inline bool rpcrdma_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, KBUILD_MODNAME);
+}
+
+static inline struct workqueue_struct *rpcrdma_alloc_workqueue(void)
+{
+	return alloc_workqueue(KBUILD_MODNAME, WQ_MEM_RECLAIM | WQ_UNBOUND, 0);
+}
+
+static inline void rpcrdma_init_delayed_work(struct delayed_work *dwork, work_func_t func,
+					     struct lock_class_key *key)
+{
+	__INIT_WORK_KEY(&dwork->work, func, 0, key);
+	timer_setup(&dwork->timer, delayed_work_timer_fn, TIMER_IRQSAFE);
+}
+
+static inline void rpcrdma_init_waitqueue(struct wait_queue_head *queue)
+{
+	init_waitqueue_head(queue);
+}
+
+static inline void rpcrdma_wake_up_all(struct wait_queue_head *queue)
+{
+	wake_up_all(queue);
+}
+
+static inline bool rpcrdma_wait_event_timeout(struct wait_queue_head *queue, bool (*done)(void *),
+					      void *data, long timeout)
+{
+	return wait_event_timeout(*queue, done(data), timeout);
+}
+
+static inline int rpcrdma_percpu_counter_init(struct percpu_counter *counter)
+{
+	return percpu_counter_init(counter, 0, GFP_KERNEL);
+}
+
+static inline void rpcrdma_set_bit(unsigned int bit, unsigned long *word)
+{
+	set_bit(bit, word);
+}
+
+static inline void rpcrdma_clear_bit(unsigned int bit, unsigned long *word)
+{
+	clear_bit(bit, word);
+}
+
+static inline struct ib_pd *rpcrdma_alloc_pd(struct ib_device *device)
+{
+	return ib_alloc_pd(device, 0);
+}
+
+/* ib_dma_unmap_single(), but leaving the contents of the buffer alone. */
+static inline void rpcrdma_dma_unmap_nosync(struct ib_device *device, u64 addr, size_t size,
+					    enum dma_data_direction dir)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_single_attrs(device->dma_device, addr, size, dir, DMA_ATTR_SKIP_CPU_SYNC);
+}
+
+static inline size_t rpcrdma_dma_max_mapping_size(struct ib_device *device)
+{
+	return ib_uses_virt_dma(device) ? SIZE_MAX : dma_max_mapping_size(device->dma_device);
+}
+
+static inline u64 rpcrdma_sg_dma_address(const struct scatterlist *sg)
+{
+	return sg_dma_address(sg);
+}
+
+static inline u32 rpcrdma_sg_dma_len(const struct scatterlist *sg)
+{
+	return sg_dma_len(sg);
+}
+
+#endif /* RPCRDMA_BINDINGS_H */

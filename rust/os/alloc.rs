@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Allocating on the writeback path.
+
+use crate::bindings;
+use kernel::{alloc::Flags, prelude::*, types::NotThreadSafe};
+
+/// Whether an allocation may wait for memory to be reclaimed.
+///
+/// Reclaim may itself wait for an RPC, so whatever an RPC depends on must not wait for reclaim.
+#[derive(Clone, Copy)]
+pub(crate) enum Reclaim {
+    Wait,
+    Never,
+}
+
+impl Reclaim {
+    pub(crate) fn flags(self) -> Flags {
+        match self {
+            Self::Wait => GFP_KERNEL | __GFP_NOWARN,
+            Self::Never => GFP_NOWAIT | __GFP_NOWARN,
+        }
+    }
+
+    pub(crate) fn gfp(self) -> bindings::gfp_t {
+        match self {
+            Self::Wait => bindings::RPCRDMA_GFP_KERNEL,
+            Self::Never => bindings::RPCRDMA_GFP_NOWAIT,
+        }
+    }
+}
+
+/// While this lives, no allocation of the current task starts I/O, not even a driver's.
+pub(crate) struct NoIo(c_uint, NotThreadSafe);
+
+impl NoIo {
+    pub(crate) fn enter() -> Self {
+        // SAFETY: Only changes the flags of the current task.
+        Self(unsafe { bindings::memalloc_noio_save() }, NotThreadSafe)
+    }
+}
+
+impl Drop for NoIo {
+    fn drop(&mut self) {
+        // SAFETY: Only changes the flags of the current task, which is the one that saved them.
+        unsafe { bindings::memalloc_noio_restore(self.0) };
+    }
+}
+
+/// While this lives, the current task may use the memory reserved for swapping out.
+pub(crate) struct Reserves(c_uint, NotThreadSafe);
+
+impl Reserves {
+    pub(crate) fn enter() -> Self {
+        // SAFETY: Only changes the flags of the current task.
+        Self(unsafe { bindings::memalloc_noreclaim_save() }, NotThreadSafe)
+    }
+}
+
+impl Drop for Reserves {
+    fn drop(&mut self) {
+        // SAFETY: Only changes the flags of the current task, which is the one that saved them.
+        unsafe { bindings::memalloc_noreclaim_restore(self.0) };
+    }
+}
+
+/// A vector of `len` values made by `fill`.
+pub(crate) fn filled<T>(len: usize, fill: impl FnMut(usize) -> T) -> Result<KVVec<T>> {
+    let mut vector = KVVec::with_capacity(len, Reclaim::Wait.flags())?;
+    for value in (0..len).map(fill) {
+        vector.push_within_capacity(value)?;
+    }
+    Ok(vector)
+}
+
+/// The machine's memory in bytes.
+pub(crate) fn total_memory() -> usize {
+    // SAFETY: Only reads a counter.
+    unsafe { bindings::totalram_pages() }.saturating_mul(kernel::page::PAGE_SIZE)
+}

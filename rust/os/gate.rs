@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Lending something to many users until its owner wants it back.
+//!
+//! Unlike with `Revocable`, users may sleep and closing needs no RCU grace period.
+
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full, Relaxed},
+        Completion,
+    },
+};
+
+const CLOSED: u32 = 1 << 31;
+
+/// Counts the users of something, and lets its owner shut out new ones and wait for the rest.
+#[pin_data]
+pub(crate) struct Gate {
+    /// The number of passes, plus [`CLOSED`].
+    users: Atomic<u32>,
+    #[pin]
+    empty: Completion,
+}
+
+/// While this lives, [`Gate::close`] does not return.
+pub(crate) struct Pass<'a>(&'a Gate);
+
+impl Gate {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            users: Atomic::new(0),
+            empty <- Completion::new(),
+        })
+    }
+
+    /// Returns `None` once the gate is closing.
+    pub(crate) fn enter(&self) -> Option<Pass<'_>> {
+        let open = self.users.fetch_add(1, Full) & CLOSED == 0;
+        let pass = Pass(self);
+        open.then_some(pass)
+    }
+
+    /// Refuses new passes and sleeps until all others are gone. The caller must hold none.
+    pub(crate) fn close(&self) {
+        if let Some(_pass) = self.enter() {
+            let mut users = self.users.load(Relaxed);
+            while let Err(now) = self.users.cmpxchg(users, users | CLOSED, Full) {
+                users = now;
+            }
+        }
+        self.empty.wait_for_completion();
+    }
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        if self.0.users.fetch_sub(1, Full) == CLOSED + 1 {
+            self.0.empty.complete_all();
+        }
+    }
+}

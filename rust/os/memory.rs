@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bytes that Rust shares with C and with devices.
+
+use crate::bindings;
+use core::{marker::PhantomData, num::NonZeroU32};
+use kernel::{page, prelude::*};
+
+#[cfg(CONFIG_HIGHMEM)]
+compile_error!("rpcrdma needs a kernel without CONFIG_HIGHMEM");
+
+/// The size of a page.
+pub(crate) const PAGE_SIZE: NonZeroU32 = NonZeroU32::MIN.saturating_add(page::PAGE_SIZE as u32 - 1);
+
+/// What may be done with [`Memory`].
+pub(crate) trait Access: sealed::Sealed {
+    const WRITABLE: bool;
+}
+
+mod sealed {
+    pub(crate) trait Sealed {}
+
+    impl Sealed for super::Readable {}
+    impl Sealed for super::Writable {}
+}
+
+/// Memory that may only be read. It may belong to the page cache.
+pub(crate) enum Readable {}
+
+/// Memory that may be overwritten.
+pub(crate) enum Writable {}
+
+impl Access for Readable {
+    const WRITABLE: bool = false;
+}
+
+impl Access for Writable {
+    const WRITABLE: bool = true;
+}
+
+/// A run of bytes that others may use at the same time, so it never becomes a slice.
+///
+/// # Invariants
+///
+/// The bytes lie in the linear mapping, in reference-counted pages that are held during `'a`. The
+/// access `A` breaks no invariant for as long as a reference to those pages is held.
+pub(crate) struct Memory<'a, A> {
+    start: *mut u8,
+    len: usize,
+    _access: PhantomData<(&'a (), A)>,
+}
+
+impl<A> Memory<'_, A> {
+    /// # Safety
+    ///
+    /// The `len` bytes at `start` must meet the invariants of the type.
+    pub(crate) unsafe fn new(start: *mut u8, len: usize) -> Self {
+        Self {
+            start,
+            len,
+            _access: PhantomData,
+        }
+    }
+
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.len
+    }
+
+    /// One address in each page that the bytes touch.
+    pub(crate) fn pages(&self) -> impl Iterator<Item = *mut c_void> + use<A> {
+        let offset = self.start.addr() % page::PAGE_SIZE;
+        let first = self.start.wrapping_sub(offset);
+        let steps = (0..offset.saturating_add(self.len)).step_by(page::PAGE_SIZE);
+        steps.map(move |step| first.wrapping_add(step).cast())
+    }
+
+    /// Copies the bytes to the front of `out` and returns the rest of it, if it is long enough.
+    pub(crate) fn read<'o>(&self, out: &'o mut [u8]) -> Option<&'o mut [u8]> {
+        let (out, rest) = out.split_at_mut_checked(self.len)?;
+        // SAFETY: Both are `len` bytes long, and `out` is exclusive. C's `memcpy` tolerates a
+        // source that changes meanwhile.
+        unsafe { kernel::bindings::memcpy(out.as_mut_ptr().cast(), self.start.cast(), self.len) };
+        Some(rest)
+    }
+}
+
+impl Memory<'_, Writable> {
+    /// Fills the memory from the front of `data` and returns the rest of it, if it is long enough.
+    pub(crate) fn write<'d>(&self, data: &'d [u8]) -> Option<&'d [u8]> {
+        let (data, rest) = data.split_at_checked(self.len)?;
+        // SAFETY: Both are `len` bytes long, and no slice refers to writable `Memory`.
+        unsafe { kernel::bindings::memcpy(self.start.cast(), data.as_ptr().cast(), self.len) };
+        for page in self.pages() {
+            // SAFETY: By the invariants, the address lies in a page that is held.
+            unsafe { bindings::rpcrdma_flush_page_at(page) };
+        }
+        Some(rest)
+    }
+}
+
+/// Copies `data` to `memory`, which must be exactly as long.
+pub(crate) fn scatter<'a>(
+    data: &[u8],
+    mut memory: impl Iterator<Item = Memory<'a, Writable>>,
+) -> Result {
+    match memory.try_fold(data, |data, memory| memory.write(data)) {
+        Some([]) => Ok(()),
+        _ => Err(EINVAL),
+    }
+}
+
+/// A message that a device may be asked to Send.
+///
+/// # Safety
+///
+/// When [`Outgoing::write_to`] succeeds it must have set every byte, because the buffer still holds
+/// an earlier message and all of it goes to the peer.
+pub(crate) unsafe trait Outgoing {
+    fn size(&self) -> u32;
+
+    /// Writes the message to `out`, which is [`Outgoing::size`] bytes long.
+    fn write_to(&self, out: &mut [u8]) -> Option<()>;
+}
+
+/// Proof that no device can reach any memory that was lent under a tag.
+pub(crate) struct Reclaimed {
+    tag: u32,
+}
+
+impl Reclaimed {
+    /// # Safety
+    ///
+    /// All the memory of the loan that was made under `tag` must be fenced and unmapped.
+    pub(crate) unsafe fn new(tag: u32) -> Self {
+        Self { tag }
+    }
+
+    pub(crate) fn tag(&self) -> u32 {
+        self.tag
+    }
+}

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the `kernel` crate lacks.
+
+pub(crate) mod alloc;
+pub(crate) mod gate;
+pub(crate) mod memory;
+pub(crate) mod net;
+pub(crate) mod pages;
+pub(crate) mod queue;
+pub(crate) mod sysctl;
+pub(crate) mod time;
+pub(crate) mod wait;
+pub(crate) mod work;
+
+use crate::bindings;
+
+/// Whether the module's rate limit allows another log line.
+pub(crate) fn may_log() -> bool {
+    // SAFETY: May be called in any context.
+    unsafe { bindings::rpcrdma_ratelimit() }
+}
+
+/// This module, for the tables that pin it.
+pub(crate) const fn this_module() -> *mut kernel::bindings::module {
+    kernel::module::this_module::<crate::LocalModule>().as_ptr()
+}

@@ -1,0 +1,275 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Planning a Call, and checking its Reply against what was offered (RFC 8166 3.5).
+
+use super::{
+    chunk::{Segment, WriteChunk},
+    header::{self, Fault, Message},
+    inline::{sealed::Emit, Header, Inline, TooLong},
+    list::List,
+    message::{Layout, Payload, Remainder, Span},
+    negotiate::{SendThreshold, Terms},
+    xdr::{Position, Unpadded, Xid},
+};
+use core::ffi::CStr;
+
+/// The most segments in a chunk that every NFS server must accept (RFC 8267 6.4.2).
+pub const CHUNK_SEGMENTS: usize = 16;
+
+/// What a Read chunk can add to a header.
+const READ_CHUNK_SIZE: u32 = 24 * CHUNK_SEGMENTS as u32;
+
+/// The longest header of a Reply that returns one Write chunk.
+const WRITE_HEADER_SIZE: u32 = header::MIN_SIZE + 8 + 16 * CHUNK_SEGMENTS as u32;
+
+/// The segments of one chunk that we offer.
+pub type Segments = List<Segment, CHUNK_SEGMENTS>;
+
+/// How a Reply is to come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReplyRoute {
+    /// All inline.
+    Inline,
+    /// Its payload into the pages of the reply buffer, and the rest inline.
+    WriteChunk,
+    /// All into the reply buffer, unless it turns out to fit inline.
+    ReplyChunk,
+}
+
+impl ReplyRoute {
+    /// Chooses for a Reply that may fill `buffer`.
+    ///
+    /// `eligible` says that the pages take a result that may be placed directly.
+    pub fn choose(buffer: Layout, eligible: bool, terms: Terms) -> Self {
+        let fits = |header: u32, body: u32| header.saturating_add(body) <= terms.receive;
+        let rest = buffer.head().saturating_add(buffer.tail());
+        if fits(header::MIN_SIZE, buffer.whole().len) {
+            Self::Inline
+        } else if eligible && fits(WRITE_HEADER_SIZE, rest) {
+            Self::WriteChunk
+        } else {
+            Self::ReplyChunk
+        }
+    }
+
+    /// The part of `buffer` that the peer must be able to write.
+    pub fn exposed(self, buffer: Layout) -> Span {
+        match self {
+            Self::Inline => Span::default(),
+            Self::WriteChunk => buffer.pages(),
+            Self::ReplyChunk => buffer.whole(),
+        }
+    }
+
+    /// The name in traces.
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Inline => c"inline",
+            Self::WriteChunk => c"write list",
+            Self::ReplyChunk => c"reply chunk",
+        }
+    }
+}
+
+/// How a Call travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallRoute {
+    /// All inline.
+    Inline,
+    /// This payload in a Read chunk, and the rest inline.
+    ReadChunk(Payload),
+    /// All in a position-zero Read chunk.
+    Long,
+}
+
+impl CallRoute {
+    /// The part of `call` that the peer must be able to read. It starts at the chunk's position.
+    pub fn exposed(self, call: Layout) -> Span {
+        match self {
+            Self::Inline => Span::default(),
+            Self::ReadChunk(payload) => payload.span(),
+            Self::Long => call.whole(),
+        }
+    }
+
+    /// What is left of `call` to go inline.
+    fn remainder(self, call: Layout) -> Option<Remainder> {
+        let mut remainder = Remainder::of(call);
+        match self {
+            Self::Inline => {}
+            Self::ReadChunk(payload) => remainder.reduce(payload).ok()?,
+            Self::Long => remainder = Remainder::default(),
+        }
+        Some(remainder)
+    }
+
+    /// The name in traces.
+    pub fn name(self) -> &'static CStr {
+        match self {
+            Self::Inline => c"inline",
+            Self::ReadChunk(_) => c"read list",
+            Self::Long => c"*read list",
+        }
+    }
+}
+
+/// The header of a Call, filled in as its memory is registered.
+#[derive(Clone, Copy, Debug)]
+pub struct CallHeader {
+    xid: Xid,
+    credits: u32,
+    call_route: CallRoute,
+    reply_route: ReplyRoute,
+    /// The segments of the Read chunk.
+    pub readable: Segments,
+    /// The segments of the Write chunk or the Reply chunk.
+    pub writable: Segments,
+}
+
+impl CallHeader {
+    /// A header that asks for `credits` and has no segments yet.
+    pub fn new(xid: Xid, credits: u32, reply_route: ReplyRoute) -> Self {
+        Self {
+            xid,
+            credits,
+            call_route: CallRoute::Inline,
+            reply_route,
+            readable: List::default(),
+            writable: List::default(),
+        }
+    }
+
+    /// Chooses how `call` travels, once [`Self::writable`] is complete.
+    ///
+    /// `eligible` says that its pages are an argument that may go in a chunk of its own.
+    pub fn route(&mut self, call: Layout, eligible: bool, threshold: SendThreshold) -> CallRoute {
+        let room = threshold.get().saturating_sub(self.size());
+        let reduced = || {
+            let Span { start, len } = call.pages();
+            let payload = Payload::new(Position::new(start)?, Unpadded::new(len)?);
+            let route = CallRoute::ReadChunk(payload);
+            let size = route.remainder(call)?.size().checked_add(READ_CHUNK_SIZE)?;
+            (eligible && size <= room).then_some(route)
+        };
+        self.call_route = match call.whole().len <= room {
+            true => CallRoute::Inline,
+            false => reduced().unwrap_or(CallRoute::Long),
+        };
+        self.call_route
+    }
+
+    /// What to remember until the Reply comes.
+    pub fn offer(&self) -> Offer {
+        let mut lengths = [0; CHUNK_SEGMENTS];
+        for (length, segment) in lengths.iter_mut().zip(self.writable.iter()) {
+            *length = segment.length;
+        }
+        let route = self.reply_route;
+        Offer { route, lengths }
+    }
+
+    /// Joins the finished header to what is left of `call`.
+    pub fn frame(&self, call: Layout, threshold: SendThreshold) -> Result<Inline<&Self>, TooLong> {
+        let body = self.call_route.remainder(call).ok_or(TooLong)?;
+        Inline::new(self, body, threshold)
+    }
+
+    fn emit_writable(&self, route: ReplyRoute, out: &mut impl FnMut(u32)) {
+        out((self.reply_route == route).into());
+        if self.reply_route == route {
+            out(self.writable.len() as u32);
+            self.writable.iter().for_each(|segment| segment.emit(out));
+        }
+    }
+}
+
+impl Emit for CallHeader {
+    fn emit(&self, out: &mut impl FnMut(u32)) {
+        let (procedure, position) = match self.call_route {
+            CallRoute::Inline => (header::RDMA_MSG, Position::ZERO),
+            CallRoute::ReadChunk(payload) => (header::RDMA_MSG, payload.position()),
+            CallRoute::Long => (header::RDMA_NOMSG, Position::ZERO),
+        };
+        out(self.xid.0);
+        out(header::VERSION);
+        out(self.credits);
+        out(procedure);
+        for segment in self.readable.iter() {
+            out(1);
+            out(position.get());
+            segment.emit(out);
+        }
+        out(0);
+        self.emit_writable(ReplyRoute::WriteChunk, out);
+        if self.reply_route == ReplyRoute::WriteChunk {
+            out(0);
+        }
+        self.emit_writable(ReplyRoute::ReplyChunk, out);
+    }
+}
+
+impl Emit for &CallHeader {
+    fn emit(&self, out: &mut impl FnMut(u32)) {
+        CallHeader::emit(self, out);
+    }
+}
+
+/// The memory that a Call offered for its Reply.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    route: ReplyRoute,
+    lengths: [u32; CHUNK_SEGMENTS],
+}
+
+/// Where the bytes of a Reply are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery<'a> {
+    /// All here.
+    Inline(&'a [u8]),
+    /// These, followed by a payload of this length that is already in the buffer's pages.
+    Placed(&'a [u8], Unpadded),
+    /// This many, already in the buffer.
+    Long(u32),
+}
+
+impl Offer {
+    /// No memory at all.
+    pub const NONE: Self = Self {
+        route: ReplyRoute::Inline,
+        lengths: [0; CHUNK_SEGMENTS],
+    };
+
+    /// Checks the chunks that `reply` returns.
+    pub fn accept<'a>(&self, reply: &Message<'a>) -> Result<Delivery<'a>, Fault> {
+        let mut writes = reply.chunks.writes();
+        let placed = self.filled(ReplyRoute::WriteChunk, writes.next())?;
+        let long = self.filled(ReplyRoute::ReplyChunk, reply.chunks.reply.map(|c| c.0))?;
+        if writes.next().is_some() || !reply.chunks.reads.is_empty() {
+            return Err(Fault::NotOffered);
+        }
+        match (reply.body, placed, long) {
+            (Some(body), 0, 0) => Ok(Delivery::Inline(body)),
+            (Some(body), _, 0) if body.len() & 3 == 0 => {
+                let placed = Unpadded::new(placed).ok_or(Fault::NotOffered)?;
+                Ok(Delivery::Placed(body, placed))
+            }
+            (None, 0, 8..) => Ok(Delivery::Long(long)),
+            _ => Err(Fault::NoMessage),
+        }
+    }
+
+    /// The bytes written to `chunk`, which must lie within the offer and leave no hole.
+    fn filled(&self, route: ReplyRoute, chunk: Option<WriteChunk<'_>>) -> Result<u32, Fault> {
+        let mut offered = self.lengths.iter().copied();
+        let (mut sum, mut open) = (0u32, self.route == route);
+        for segment in chunk.unwrap_or_default().segments() {
+            let room = offered.next().filter(|_| open).unwrap_or(0);
+            if segment.length > room {
+                return Err(Fault::NotOffered);
+            }
+            open &= segment.length == room;
+            sum = sum.saturating_add(segment.length);
+        }
+        Ok(sum)
+    }
+}

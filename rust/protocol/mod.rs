@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RPC-over-RDMA version 1 (RFC 8166, 8167 and 8797) and the typed message.
+//!
+//! Nothing here knows the kernel, allocates or can panic, so the host tests run this very code.
+
+#![forbid(unsafe_code)]
+
+pub mod backoff;
+pub mod call;
+pub mod chunk;
+pub mod credits;
+pub mod header;
+pub mod inline;
+pub mod list;
+pub mod message;
+pub mod negotiate;
+pub mod outstanding;
+pub mod reassembly;
+pub mod reply;
+pub mod xdr;

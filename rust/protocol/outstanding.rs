@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Requester's side of flow control: the Calls that hold a credit (RFC 8166 3.3.1).
+
+use super::xdr::Xid;
+use core::ops::DerefMut;
+
+/// One open Call.
+#[derive(Debug)]
+pub struct Entry<T> {
+    xid: Xid,
+    abandoned: bool,
+    call: T,
+}
+
+/// Why a Call cannot be sent now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Blocked {
+    /// Every credit is in use.
+    NoCredit,
+    /// The Call is open already. Sending it again would spend a credit that may never return, so
+    /// it has to wait for a new connection.
+    Duplicate,
+}
+
+/// The open Calls of one direction of one connection, in a hash table kept in `S`.
+///
+/// A Call keeps its credit until the peer answers, even if its caller has given up: the peer's
+/// Receive is just as occupied.
+#[derive(Debug)]
+pub struct Outstanding<S> {
+    table: S,
+    ceiling: u32,
+    granted: u32,
+    open: u32,
+    abandoned: u32,
+    /// Whether a Call has been turned away since the last answer.
+    wanted: bool,
+}
+
+/// The slots that a table for `ceiling` Calls needs.
+pub fn table_size(ceiling: u32) -> usize {
+    let size = (ceiling as usize).saturating_mul(2);
+    size.checked_next_power_of_two().unwrap_or(0)
+}
+
+impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
+    /// A new connection has one credit (3.3.3). `table` must be [`table_size`] empty slots.
+    pub fn new(table: S, ceiling: u32) -> Option<Self> {
+        let usable = ceiling > 0 && table.len() == table_size(ceiling);
+        (usable && table.iter().all(Option::is_none)).then_some(Self {
+            table,
+            ceiling,
+            granted: 1,
+            open: 0,
+            abandoned: 0,
+            wanted: false,
+        })
+    }
+
+    /// The credits to ask for.
+    pub fn ceiling(&self) -> u32 {
+        self.ceiling
+    }
+
+    /// The credits granted.
+    pub fn granted(&self) -> u32 {
+        self.granted
+    }
+
+    /// The credits in use.
+    pub fn open(&self) -> u32 {
+        self.open
+    }
+
+    /// Whether a Call waits for credits that only abandoned Calls hold.
+    ///
+    /// No timer runs for those, so if the peer has dropped them only a new connection helps.
+    pub fn is_starved(&self) -> bool {
+        self.wanted && self.open > 0 && self.abandoned == self.open
+    }
+
+    /// Says whether the Call `xid` may be sent.
+    pub fn admit(&mut self, xid: Xid) -> Result<(), Blocked> {
+        if self.get_mut(xid).is_some() {
+            return Err(Blocked::Duplicate);
+        }
+        if self.open >= self.granted {
+            self.wanted = true;
+            return Err(Blocked::NoCredit);
+        }
+        Ok(())
+    }
+
+    /// Records a Call that [`Self::admit`] has passed, or else hands it back.
+    pub fn insert(&mut self, xid: Xid, call: T) -> Result<(), T> {
+        let index = self.probe(xid);
+        match self.table.get_mut(index) {
+            Some(slot @ None) if self.open < self.ceiling => {
+                let abandoned = false;
+                *slot = Some(Entry {
+                    xid,
+                    abandoned,
+                    call,
+                });
+                self.open = self.open.saturating_add(1);
+                Ok(())
+            }
+            _ => Err(call),
+        }
+    }
+
+    /// The open Call `xid`.
+    pub fn get_mut<'a>(&'a mut self, xid: Xid) -> Option<&'a mut T>
+    where
+        T: 'a,
+    {
+        let index = self.probe(xid);
+        Some(&mut self.table.get_mut(index)?.as_mut()?.call)
+    }
+
+    /// Nobody waits for the Reply to `xid` any longer.
+    pub fn abandon(&mut self, xid: Xid) {
+        let index = self.probe(xid);
+        if let Some(Some(entry)) = self.table.get_mut(index) {
+            let newly = !core::mem::replace(&mut entry.abandoned, true);
+            self.abandoned = self.abandoned.saturating_add(newly.into());
+        }
+    }
+
+    /// The peer has answered `xid`. Only a Reply, not an error, brings a `grant`.
+    pub fn answer(&mut self, xid: Xid, grant: Option<u32>) -> Option<T> {
+        let index = self.probe(xid);
+        let entry = self.table.get_mut(index)?.take()?;
+        self.close_gap(index);
+        self.open = self.open.saturating_sub(1);
+        self.abandoned = self.abandoned.saturating_sub(entry.abandoned.into());
+        self.wanted = false;
+        if let Some(grant) = grant {
+            // A grant of zero is forbidden, and obeying it would end all traffic.
+            self.granted = grant.min(self.ceiling).max(1);
+        }
+        Some(entry.call)
+    }
+
+    fn wrap(&self, index: usize) -> usize {
+        index & self.table.len().wrapping_sub(1)
+    }
+
+    /// The slot that holds `xid`, or the empty one where it would go. Half the slots are empty.
+    fn probe(&self, xid: Xid) -> usize {
+        // XIDs count up in either byte order. Multiplying spreads both over the table.
+        let mixed = (xid.0 ^ xid.0.swap_bytes() >> 1).wrapping_mul(0x9e37_79b9);
+        let mut index = self.wrap(mixed.rotate_left(16) as usize);
+        while matches!(self.table.get(index), Some(Some(entry)) if entry.xid != xid) {
+            index = self.wrap(index.wrapping_add(1));
+        }
+        index
+    }
+
+    /// Places anew the entries behind an emptied slot, so that probing still reaches them.
+    fn close_gap(&mut self, mut index: usize) {
+        loop {
+            index = self.wrap(index.wrapping_add(1));
+            let Some(entry) = self.table.get_mut(index).and_then(Option::take) else {
+                return;
+            };
+            let home = self.probe(entry.xid);
+            if let Some(slot) = self.table.get_mut(home) {
+                *slot = Some(entry);
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Building work for the Send Queue. Dropping it unposted gives everything back.
+
+use super::{
+    chain::{Chain, Outcome},
+    dma::Direction,
+    region::Region,
+    Handler, Live, Loan, Received,
+};
+use crate::{
+    observe::{trace, Stat},
+    os::{
+        alloc::Reclaim,
+        memory::{Access, Memory, Outgoing, Writable},
+        queue::{Item, Queue},
+    },
+    protocol::{chunk::Segment, xdr::Xid},
+};
+use kernel::prelude::*;
+
+/// A chain under construction.
+struct Draft<'a, H: Handler> {
+    live: &'a Live<'a, H>,
+    reclaim: Reclaim,
+    /// `None` once it is posted.
+    chain: Option<Item<Chain<H::Token>>>,
+    /// The regions that the chain will leave valid, and the place that is claimed for them.
+    exposed: Queue<Region>,
+    place: Option<u32>,
+    /// Whether a step has failed, leaving a part of it in the chain.
+    spoilt: bool,
+}
+
+impl<'a, H: Handler> Draft<'a, H> {
+    fn new(live: &'a Live<'a, H>, tag: Xid, reclaim: Reclaim) -> Result<Self> {
+        let mut chain = live.take_chain(reclaim)?;
+        chain.begin(tag);
+        Ok(Self {
+            live,
+            reclaim,
+            chain: Some(chain),
+            exposed: Queue::default(),
+            place: None,
+            spoilt: false,
+        })
+    }
+
+    /// Adds to the chain. After any failure the draft can only be dropped.
+    fn extend(&mut self, step: impl FnOnce(&mut Chain<H::Token>, &mut Queue<Region>) -> Result) -> Result {
+        let chain = self.chain.as_mut().filter(|_| !self.spoilt).ok_or(EINVAL)?;
+        self.spoilt = true;
+        step(chain, &mut self.exposed)?;
+        if chain.entries() > self.live.longest_chain() {
+            return Err(E2BIG);
+        }
+        self.spoilt = false;
+        Ok(())
+    }
+
+    /// Adds the Reads or Writes between `memory`, which need not be registered, and `remote`.
+    fn transfer<'m, A: Access>(&mut self, direction: Direction, mut memory: impl Iterator<Item = Memory<'m, A>>, remote: Segment) -> Result {
+        let (live, reclaim) = (self.live, self.reclaim);
+        let width = match direction {
+            Direction::ToDevice => live.hardware.limits.send_sges,
+            Direction::FromDevice => live.hardware.limits.read_sges,
+        };
+        self.extend(|chain, _| {
+            memory.try_for_each(|memory| chain.scatter.push(&memory, reclaim))?;
+            chain
+                .transfer(direction, remote, live.hardware.lkey, width, reclaim)
+                .inspect_err(|_| trace::rpcrdma_dma_map_err(live.record(), remote.length))
+        })
+    }
+
+    fn post(&mut self, outcome: Outcome<H::Token>) {
+        if let Some(mut chain) = self.chain.take() {
+            chain.outcome = outcome;
+            self.live.submit(chain);
+        }
+    }
+}
+
+impl<H: Handler> Drop for Draft<'_, H> {
+    fn drop(&mut self) {
+        if let Some(mut chain) = self.chain.take() {
+            // SAFETY: The chain was never posted, so none of these regions has been registered.
+            unsafe {
+                self.live.recycle_regions(&mut self.exposed);
+                self.live.recycle_regions(&mut chain.regions);
+            }
+            chain.scatter.clear();
+            self.live.keep_chain(chain);
+        }
+        if let Some(place) = self.place {
+            self.live.regions.lock().vacate(place);
+        }
+    }
+}
+
+/// Registrations and RDMA Writes that go before one Send.
+pub(crate) struct Batch<'a, H: Handler>(Draft<'a, H>);
+
+impl<'a, H: Handler> Batch<'a, H> {
+    /// Lets the peer read `memory`, or write it if it is writable, and reports its segments.
+    pub(crate) fn expose<'m, A: Access>(
+        &mut self,
+        memory: impl Iterator<Item = Memory<'m, A>>,
+        mut report: impl FnMut(Segment) -> Result,
+    ) -> Result {
+        let (live, reclaim, mut memory) = (self.0.live, self.0.reclaim, memory.peekable());
+        let direction = match A::WRITABLE {
+            true => Direction::FromDevice,
+            false => Direction::ToDevice,
+        };
+        while memory.peek().is_some() {
+            if self.0.place.is_none() {
+                self.0.place = Some(live.regions.lock().claim().ok_or(ENOMEM)?);
+            }
+            self.0.extend(|chain, exposed| {
+                let (mr, segment) = live.prepare_region(chain.tag, &mut memory, direction, reclaim, exposed)?;
+                chain.register(mr, segment.handle, direction, reclaim)?;
+                report(segment)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Writes `memory` to `remote`. Its pages are held until that is complete.
+    pub(crate) fn write<'m, A: Access>(&mut self, memory: impl Iterator<Item = Memory<'m, A>>, remote: Segment) -> Result {
+        self.0.transfer(Direction::ToDevice, memory, remote)
+    }
+
+    /// Ends the batch with a copy of `message`, which may invalidate one of the peer's keys.
+    pub(crate) fn send(mut self, message: &impl Outgoing, invalidate: Option<u32>) -> Result<Ready<'a, H>> {
+        let (live, reclaim) = (self.0.live, self.0.reclaim);
+        let (dma, lkey) = (live.hardware.dma, live.hardware.lkey);
+        self.0.extend(|chain, _| chain.send(message, invalidate, dma, lkey, reclaim))?;
+        live.record().add(Stat::BytesSent, message.size());
+        Ok(Ready(self.0))
+    }
+}
+
+/// A finished [`Batch`].
+pub(crate) struct Ready<'a, H: Handler>(Draft<'a, H>);
+
+impl<H: Handler> Ready<'_, H> {
+    /// Posts the batch, after earlier ones if they wait for room. Does not sleep.
+    ///
+    /// If the device refuses it, the connection fails.
+    pub(crate) fn post(mut self) -> Loan {
+        let (live, place) = (self.0.live, self.0.place.take());
+        let tag = self.0.chain.as_ref().map(|chain| chain.tag).unwrap_or_default();
+        if let Some(place) = place {
+            live.regions.lock().lend(place, &mut self.0.exposed);
+        }
+        self.0.post(Outcome::Nothing);
+        let connection = live.record().id();
+        Loan { connection, tag, place }
+    }
+}
+
+/// RDMA Reads that complete together.
+pub(crate) struct Reads<'a, H: Handler>(Draft<'a, H>);
+
+impl<H: Handler> Reads<'_, H> {
+    /// Reads `remote` into `memory`. Its pages are held until that is complete.
+    pub(crate) fn read<'m>(&mut self, memory: impl Iterator<Item = Memory<'m, Writable>>, mut remote: Segment) -> Result {
+        let (live, reclaim, direction) = (self.0.live, self.0.reclaim, Direction::FromDevice);
+        if !live.hardware.limits.iwarp {
+            return self.0.transfer(direction, memory, remote);
+        }
+        // An iWARP sink is open to the peer's Writes, so the Read itself closes it again.
+        let mut memory = memory.peekable();
+        while memory.peek().is_some() {
+            self.0.extend(|chain, _| {
+                let (mr, sink) = live.prepare_region(chain.tag, &mut memory, direction, reclaim, &mut chain.regions)?;
+                chain.register(mr, sink.handle, direction, reclaim)?;
+                chain.read_into(sink, &mut remote, reclaim)
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Posts the Reads. [`Handler::read`] gets `token` when all have completed.
+    pub(crate) fn post(mut self, token: H::Token) -> Result<(), H::Token> {
+        if self.0.spoilt || self.0.chain.as_ref().is_none_or(|chain| chain.entries() == 0) {
+            return Err(token);
+        }
+        self.0.post(Outcome::Read(token));
+        Ok(())
+    }
+}
+
+impl<H: Handler> Live<'_, H> {
+    /// Starts a batch that belongs to the transaction `tag`. Building it may sleep.
+    pub(crate) fn batch(&self, tag: Xid, reclaim: Reclaim) -> Result<Batch<'_, H>> {
+        Draft::new(self, tag, reclaim).map(Batch)
+    }
+
+    /// Starts a batch of Reads that belongs to the transaction `tag`. Building it may sleep.
+    pub(crate) fn reads(&self, tag: Xid, reclaim: Reclaim) -> Result<Reads<'_, H>> {
+        Draft::new(self, tag, reclaim).map(Reads)
+    }
+
+    /// Posts the invalidation of `regions`, which it takes only on success.
+    pub(super) fn invalidate(&self, tag: Xid, regions: &mut Queue<Region>, message: Received) -> Result {
+        let mut draft = Draft::new(self, tag, Reclaim::Never)?;
+        draft.extend(|chain, _| {
+            regions.iter().try_for_each(|region| {
+                trace::rpcrdma_mr_localinv(self.record(), tag, region.key);
+                chain.invalidate(region.key, Reclaim::Never)
+            })
+        })?;
+        self.record().add(Stat::LocalInvalidations, regions.len());
+        if let Some(chain) = &mut draft.chain {
+            chain.regions.extend(regions.drain());
+        }
+        draft.post(Outcome::Fence(message));
+        Ok(())
+    }
+}

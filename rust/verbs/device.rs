@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! RDMA devices: what one can do, and whether there are any.
+
+use crate::bindings;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+    types::Opaque,
+};
+
+/// The most SGEs in a work request. More would make every Send Queue entry larger.
+const MAX_SGES: u32 = 16;
+
+/// How many RDMA Reads the peer may have open towards this end (IRD).
+#[derive(Clone, Copy)]
+pub(crate) struct InboundDepth(u8);
+
+/// How many RDMA Reads this end may have open towards the peer (ORD).
+#[derive(Clone, Copy)]
+pub(crate) struct OutboundDepth(u8);
+
+impl InboundDepth {
+    pub(super) const NONE: Self = Self(0);
+
+    pub(crate) fn get(self) -> u8 {
+        self.0
+    }
+}
+
+impl OutboundDepth {
+    pub(super) const NONE: Self = Self(0);
+
+    pub(crate) fn get(self) -> u8 {
+        self.0
+    }
+
+    /// No more than the peer can take. rdma_cm has already turned its offer round.
+    pub(super) fn within(self, offer: &bindings::rdma_conn_param) -> Self {
+        Self(self.0.min(offer.initiator_depth))
+    }
+}
+
+/// What a port of a device can do.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub(super) queue_depth: u32,
+    pub(super) completions: u32,
+    pub(super) send_sges: u32,
+    pub(super) read_sges: u32,
+    /// Whether the sink of an RDMA Read has to be registered.
+    pub(super) iwarp: bool,
+    /// The pages in one memory region; zero if the device has no fast registration.
+    pub(crate) region_pages: u32,
+    pub(crate) inbound: InboundDepth,
+    pub(crate) outbound: OutboundDepth,
+}
+
+impl Limits {
+    /// # Safety
+    ///
+    /// `id` must be a live id that is bound to a device.
+    pub(super) unsafe fn of(id: *const bindings::rdma_cm_id) -> Self {
+        // SAFETY: The id holds its device, whose attributes do not change.
+        let (attrs, iwarp) = unsafe {
+            let device = (*id).device;
+            let iwarp = bindings::rdma_protocol_iwarp(device, (*id).port_num);
+            (&(*device).attrs, iwarp)
+        };
+        let fast_registration = u64::from(bindings::IB_DEVICE_MEM_MGT_EXTENSIONS);
+        let depth = |limit: u32| u8::try_from(limit).unwrap_or(u8::MAX);
+        let send_sges = attrs.max_send_sge.clamp(1, MAX_SGES);
+        Self {
+            queue_depth: attrs.max_qp_wr,
+            completions: attrs.max_cqe,
+            send_sges,
+            read_sges: attrs.max_sge_rd.min(send_sges).max(1),
+            iwarp,
+            region_pages: match attrs.device_cap_flags & fast_registration {
+                0 => 0,
+                _ => attrs.max_fast_reg_page_list_len,
+            },
+            inbound: InboundDepth(depth(attrs.max_qp_rd_atom)),
+            outbound: OutboundDepth(depth(attrs.max_qp_init_rd_atom)),
+        }
+    }
+}
+
+static DEVICES: Atomic<u32> = Atomic::new(0);
+
+/// Counts the devices that the kernel can use.
+///
+/// Removal needs no help from here: rdma_cm waits for every id, and a connection destroys its id
+/// last.
+///
+/// # Invariants
+///
+/// The client is registered.
+pub(crate) struct Devices(Pin<KBox<Opaque<bindings::ib_client>>>);
+
+// SAFETY: Any thread may unregister the client.
+unsafe impl Send for Devices {}
+// SAFETY: A shared registration offers nothing.
+unsafe impl Sync for Devices {}
+
+impl Devices {
+    pub(crate) fn register() -> Result<Self> {
+        extern "C" fn add(_: *mut bindings::ib_device) -> c_int {
+            DEVICES.add(1, Relaxed);
+            0
+        }
+
+        extern "C" fn remove(_: *mut bindings::ib_device, _: *mut c_void) {
+            DEVICES.fetch_sub(1, Relaxed);
+        }
+
+        let client = bindings::ib_client {
+            name: c"rpcrdma".as_char_ptr(),
+            add: Some(add),
+            remove: Some(remove),
+            ..Default::default()
+        };
+        let client = KBox::pin(Opaque::new(client), GFP_KERNEL)?;
+        // SAFETY: The client is filled in, and stays pinned until it is unregistered.
+        to_result(unsafe { bindings::ib_register_client(client.get()) })?;
+        Ok(Self(client))
+    }
+
+    pub(crate) fn any() -> bool {
+        DEVICES.load(Relaxed) > 0
+    }
+}
+
+impl Drop for Devices {
+    fn drop(&mut self) {
+        // SAFETY: The client is registered.
+        unsafe { bindings::ib_unregister_client(self.0.get()) };
+    }
+}

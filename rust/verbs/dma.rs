@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Mapping memory for a device. No other file calls the DMA API.
+
+use crate::{
+    bindings::{self, scatterlist},
+    os::{
+        alloc::Reclaim,
+        memory::{Access, Memory, Readable},
+    },
+};
+use core::ops::Range;
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// Which way the bytes of a mapping go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Direction {
+    ToDevice,
+    FromDevice,
+}
+
+impl Direction {
+    fn raw(self) -> bindings::dma_data_direction {
+        match self {
+            Self::ToDevice => bindings::DMA_TO_DEVICE,
+            Self::FromDevice => bindings::DMA_FROM_DEVICE,
+        }
+    }
+}
+
+/// A device to map memory for.
+///
+/// # Invariants
+///
+/// The device outlives every use of this value, including the drop of whatever holds a copy.
+#[derive(Clone, Copy)]
+pub(super) struct Dma {
+    device: *mut bindings::ib_device,
+    /// The most bytes that one entry of a scatterlist may cover.
+    max_entry: usize,
+}
+
+// SAFETY: The DMA API may be called from any thread.
+unsafe impl Send for Dma {}
+// SAFETY: As above.
+unsafe impl Sync for Dma {}
+
+impl Dma {
+    /// # Safety
+    ///
+    /// The caller must uphold the invariant of the type.
+    pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Self {
+        // SAFETY: The device is live.
+        let largest = unsafe {
+            let segment = bindings::ib_dma_max_seg_size(device) as usize;
+            segment.min(bindings::rpcrdma_dma_max_mapping_size(device))
+        };
+        // An entry's `struct page`s must be adjacent too, which classic SPARSEMEM does not promise.
+        let adjacent = cfg!(any(CONFIG_SPARSEMEM_VMEMMAP, not(CONFIG_SPARSEMEM)));
+        let max_entry = if adjacent { largest } else { 0 };
+        Self { device, max_entry }
+    }
+
+    /// Maps `buffer` for as long as its connection lives.
+    pub(super) fn map(self, buffer: &mut KVec<u8>, direction: Direction) -> Result<Mapping> {
+        let (start, len) = (buffer.as_mut_ptr().cast(), buffer.len());
+        // SAFETY: The buffer is from kmalloc. A mapping alone makes the device do nothing.
+        let address = unsafe { bindings::ib_dma_map_single(self.device, start, len, direction.raw()) };
+        // SAFETY: The device is live.
+        if unsafe { bindings::ib_dma_mapping_error(self.device, address) } != 0 {
+            return Err(ENOMEM);
+        }
+        Ok(Mapping {
+            dma: self,
+            address,
+            len,
+            direction,
+        })
+    }
+
+    /// Gives the CPU the first `len` bytes of the [`Mapping`] at `address`.
+    ///
+    /// # Safety
+    ///
+    /// The mapping and its buffer must exist, and nothing may refer to the buffer's bytes.
+    pub(super) unsafe fn sync_for_cpu(self, address: u64, len: usize, direction: Direction) {
+        // SAFETY: By the contract.
+        unsafe { bindings::ib_dma_sync_single_for_cpu(self.device, address, len, direction.raw()) };
+    }
+
+    /// Gives the device the first `len` bytes of the [`Mapping`] at `address`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Dma::sync_for_cpu`].
+    pub(super) unsafe fn sync_for_device(self, address: u64, len: usize, direction: Direction) {
+        let direction = direction.raw();
+        // SAFETY: By the contract.
+        unsafe { bindings::ib_dma_sync_single_for_device(self.device, address, len, direction) };
+    }
+}
+
+/// The lasting mapping of a Send or Receive buffer.
+///
+/// Dropping it does not touch the buffer, which may be in use by the CPU, or gone.
+pub(super) struct Mapping {
+    dma: Dma,
+    address: u64,
+    len: usize,
+    direction: Direction,
+}
+
+impl Mapping {
+    pub(super) fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        let (device, direction) = (self.dma.device, self.direction.raw());
+        // SAFETY: These are the arguments that it was mapped with.
+        unsafe { bindings::rpcrdma_dma_unmap_nosync(device, self.address, self.len, direction) };
+    }
+}
+
+/// Entries of a [`Scatter`] that were mapped together.
+struct Mapped {
+    entries: Range<usize>,
+    direction: Direction,
+}
+
+/// Memory that is lent to a device.
+///
+/// Clearing or dropping it ends the loan, so whoever gave the addresses to a device must keep it
+/// until the device is done.
+///
+/// # Invariants
+///
+/// Each entry holds one reference to every page that it touches. `mapped` lists the entries that
+/// are mapped, in order; the rest follow them.
+pub(super) struct Scatter {
+    dma: Dma,
+    entries: KVVec<scatterlist>,
+    mapped: KVec<Mapped>,
+    /// The address after the last entry, while that is unmapped.
+    end: Option<usize>,
+    /// Whether the device may write to all the unmapped entries.
+    writable: bool,
+    size: usize,
+}
+
+// SAFETY: Pages and mappings belong to no thread.
+unsafe impl Send for Scatter {}
+
+impl Scatter {
+    /// A list that takes `entries` entries, mapped at once, without allocating.
+    pub(super) fn new(dma: Dma, entries: usize, reclaim: Reclaim) -> Result<Self> {
+        Ok(Self {
+            dma,
+            entries: KVVec::with_capacity(entries, reclaim.flags())?,
+            mapped: KVec::with_capacity(entries.min(1), reclaim.flags())?,
+            end: None,
+            writable: true,
+            size: 0,
+        })
+    }
+
+    /// The bytes lent.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether `memory` would continue the unmapped entries at a page boundary.
+    pub(super) fn continues<A>(&self, memory: &Memory<'_, A>) -> bool {
+        let start = memory.start().addr();
+        self.end.is_none_or(|end| (end | start) % PAGE_SIZE == 0)
+    }
+
+    /// Takes references to `memory` and adds it to what [`Scatter::map`] maps next.
+    pub(super) fn push<A: Access>(&mut self, memory: &Memory<'_, A>, reclaim: Reclaim) -> Result {
+        let (start, len) = (memory.start(), u32::try_from(memory.size())?);
+        let adjacent = self.end == Some(start.addr()) && self.continues(memory);
+        let fits = |last: &&mut scatterlist| {
+            adjacent && last.length.saturating_add(len) as usize <= self.dma.max_entry
+        };
+        if let Some(last) = self.entries.last_mut().filter(fits) {
+            last.length = last.length.saturating_add(len);
+        } else {
+            let mut entry = scatterlist::default();
+            // SAFETY: The memory is in the linear mapping.
+            unsafe { bindings::sg_set_buf(&mut entry, start.cast(), len) };
+            self.entries.push(entry, reclaim.flags())?;
+        }
+        for page in memory.pages() {
+            // SAFETY: The pages of `Memory` are reference-counted and held.
+            unsafe { bindings::rpcrdma_get_page_at(page) };
+        }
+        self.end = Some(start.addr().wrapping_add(memory.size()));
+        self.writable &= A::WRITABLE;
+        self.size = self.size.saturating_add(memory.size());
+        Ok(())
+    }
+
+    /// Maps what was pushed since the last call. Returns the entries that the device is to use.
+    pub(super) fn map(&mut self, direction: Direction, reclaim: Reclaim) -> Result<&mut [scatterlist]> {
+        let first = self.mapped.last().map_or(0, |last| last.entries.end);
+        let range = first..self.entries.len();
+        if range.is_empty() || direction == Direction::FromDevice && !self.writable {
+            return Err(EINVAL);
+        }
+        self.mapped.reserve(1, reclaim.flags())?;
+        let entries = self.entries.get_mut(range.clone()).ok_or(EINVAL)?;
+        let (list, count) = (entries.as_mut_ptr(), c_int::try_from(entries.len())?);
+        // SAFETY: `list` is `count` entries, at least one, whose pages are held.
+        let used = unsafe {
+            bindings::sg_init_marker(list, count.unsigned_abs());
+            bindings::ib_dma_map_sg(self.dma.device, list, count, direction.raw())
+        };
+        let used = usize::try_from(used).ok().filter(|&used| used > 0).ok_or(ENOMEM)?;
+        self.mapped.push_within_capacity(Mapped {
+            entries: range,
+            direction,
+        })?;
+        (self.end, self.writable) = (None, true);
+        entries.get_mut(..used).ok_or(EINVAL)
+    }
+
+    /// Unmaps everything and releases the pages.
+    pub(super) fn clear(&mut self) {
+        for mapped in self.mapped.drain_all() {
+            let entries = self.entries.get_mut(mapped.entries).unwrap_or_default();
+            let (list, count) = (entries.as_mut_ptr(), entries.len() as c_int);
+            // SAFETY: These entries were mapped together, in this direction.
+            unsafe { bindings::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw()) };
+        }
+        for mut entry in self.entries.drain_all() {
+            // SAFETY: The entry was made from `Memory`, and holds its pages.
+            let memory = unsafe {
+                Memory::<Readable>::new(bindings::sg_virt(&mut entry).cast(), entry.length as usize)
+            };
+            for page in memory.pages() {
+                // SAFETY: Gives up the reference that the entry holds.
+                unsafe { bindings::rpcrdma_put_page_at(page) };
+            }
+        }
+        (self.end, self.writable, self.size) = (None, true, 0);
+    }
+}
+
+impl Drop for Scatter {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// The SGE for an entry that [`Scatter::map`] has returned.
+pub(super) fn sge(entry: &scatterlist, lkey: u32) -> bindings::ib_sge {
+    bindings::ib_sge {
+        // SAFETY: Only reads the entry.
+        addr: unsafe { bindings::rpcrdma_sg_dma_address(entry) },
+        // SAFETY: Only reads the entry.
+        length: unsafe { bindings::rpcrdma_sg_dma_len(entry) },
+        lkey,
+    }
+}

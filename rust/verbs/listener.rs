@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening for connections, and listening again when the address comes back to a device.
+
+use super::{
+    cm::{self, ConnectRequest},
+    Handler, Owner,
+};
+use crate::{
+    bindings,
+    observe::{log, Cause, Listing},
+    os::{
+        alloc::NoIo,
+        net::{Namespace, RawAddress},
+        work::{Job, Timer},
+    },
+};
+use core::{net::SocketAddr, ptr::NonNull, time::Duration};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    static_lock_class,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        new_mutex, Mutex,
+    },
+};
+
+/// The most requests that wait to be taken. Later ones are rejected.
+const BACKLOG: usize = 4096;
+
+/// How often a listener whose address has no device looks for one.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// Decides about the requests that reach a [`Listener`]. Both methods may sleep briefly.
+pub(crate) trait Acceptor: Send + Sync + 'static {
+    type Handler: Handler;
+
+    /// Makes the handler for a new connection, or rejects it.
+    fn admit(&self, request: &ConnectRequest<'_>) -> Result<Self::Handler, Cause>;
+
+    /// [`Listener::take`] has something to return.
+    fn pending(&self);
+}
+
+/// An id that listens. Dropping it waits for its handler.
+struct Id(NonNull<bindings::rdma_cm_id>);
+
+// SAFETY: Any thread may destroy an id.
+unsafe impl Send for Id {}
+
+impl Drop for Id {
+    fn drop(&mut self) {
+        // SAFETY: The id is live, and its handler never drops it.
+        unsafe { bindings::rdma_destroy_id(self.0.as_ptr()) };
+    }
+}
+
+struct Binding {
+    id: Option<Id>,
+    /// Has the port that was bound, once there is one.
+    address: SocketAddr,
+    listing: Option<Listing>,
+}
+
+#[pin_data]
+struct Shared<A: Acceptor> {
+    acceptor: A,
+    net: Namespace,
+    #[pin]
+    binding: Mutex<Binding>,
+    /// Whether the id has lost its device.
+    lost: AtomicFlag,
+    #[pin]
+    pending: Mutex<KVVec<Owner<A::Handler>>>,
+    #[pin]
+    timer: Timer<Self>,
+}
+
+impl<A: Acceptor> Shared<A> {
+    fn listen(&self, binding: &mut Binding) -> Result {
+        let _scope = NoIo::enter();
+        // SAFETY: The `Listener` keeps `self` in place until the id has been destroyed.
+        let id = Id(unsafe { cm::create_id(&self.net, Some(Self::event), self) }?);
+        let (raw, address) = (id.0.as_ptr(), RawAddress::from(binding.address));
+        // SAFETY: The id is live. The address is only copied, and the bound one is a
+        // `sockaddr_storage` that does not change any more.
+        unsafe {
+            to_result(bindings::rdma_set_afonly(raw, 1))?;
+            to_result(bindings::rdma_bind_addr(raw, address.as_ptr().cast_mut()))?;
+            binding.address = RawAddress::read((&raw const (*raw).route.addr.src_addr).cast())?;
+            to_result(bindings::rdma_listen(raw, BACKLOG as c_int))?;
+        }
+        binding.id = Some(id);
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// Only for the handler of an id whose context is a live `Self`.
+    unsafe extern "C" fn event(id: *mut bindings::rdma_cm_id, event: *mut bindings::rdma_cm_event) -> c_int {
+        // SAFETY: By the contract. The id of a request inherits the listener's context.
+        let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
+        match event.event {
+            bindings::RDMA_CM_EVENT_CONNECT_REQUEST => {
+                let _scope = NoIo::enter();
+                let mut pending = this.pending.lock();
+                if pending.len() >= BACKLOG || pending.reserve(1, GFP_KERNEL).is_err() {
+                    return ENOMEM.to_errno();
+                }
+                // SAFETY: This is the request's handler, and it returns what `adopt` requires.
+                match unsafe { Owner::adopt(id, event, |request| this.acceptor.admit(request)) } {
+                    // There is room, so this cannot drop the owner.
+                    Ok(owner) => drop(pending.push_within_capacity(owner)),
+                    Err(error) => return error.to_errno(),
+                }
+                drop(pending);
+                this.acceptor.pending();
+            }
+            bindings::RDMA_CM_EVENT_DEVICE_REMOVAL | bindings::RDMA_CM_EVENT_ADDR_CHANGE => {
+                this.lost.store(true, Relaxed);
+                this.timer.reschedule(Duration::ZERO);
+            }
+            _ => {}
+        }
+        0
+    }
+}
+
+impl<A: Acceptor> Job for Shared<A> {
+    fn run(&self) {
+        let mut binding = self.binding.lock();
+        let lost = self.lost.xchg(false, Relaxed);
+        if lost {
+            binding.id = None;
+        }
+        let bound = binding.id.is_some() || self.listen(&mut binding).is_ok();
+        if let Some(listing) = &binding.listing {
+            listing.set_bound(bound);
+        }
+        if !bound {
+            self.timer.schedule(RETRY);
+        }
+        if lost && !bound {
+            let address = binding.address;
+            log!("listener {address}: its RDMA device is gone, and it waits for one; check `rdma link`");
+        }
+    }
+}
+
+/// A listening endpoint. Dropping it rejects the requests that were not taken, and sleeps.
+pub(crate) struct Listener<A: Acceptor>(Pin<KBox<Shared<A>>>);
+
+impl<A: Acceptor> Listener<A> {
+    /// Listens on `address`, which may be a wildcard, in its own family only.
+    pub(crate) fn new(net: Namespace, address: SocketAddr, acceptor: A) -> Result<Self> {
+        let shared = pin_init!(Shared {
+            acceptor,
+            net,
+            binding <- new_mutex!(Binding { id: None, address, listing: None }),
+            lost: AtomicFlag::new(false),
+            pending <- new_mutex!(KVVec::new()),
+            timer <- Timer::new(static_lock_class!()),
+        });
+        let this = Self(KBox::pin_init(shared, GFP_KERNEL)?);
+        // SAFETY: The box is pinned, and `drop` stops the timer.
+        unsafe { this.0.timer.start(&this.0) };
+        let mut binding = this.0.binding.lock();
+        this.0.listen(&mut binding)?;
+        binding.listing = Some(Listing::new(binding.address)?);
+        drop(binding);
+        Ok(this)
+    }
+
+    /// The address, with the port that was bound.
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.0.binding.lock().address
+    }
+
+    /// Takes the oldest request, and says whether more are waiting.
+    pub(crate) fn take(&self) -> Option<(Owner<A::Handler>, bool)> {
+        let mut pending = self.0.pending.lock();
+        Some((pending.remove(0).ok()?, !pending.is_empty()))
+    }
+
+    /// Stops listening, for good, and rejects the requests that were not taken.
+    pub(crate) fn close(&self) {
+        self.0.timer.stop();
+        let mut binding = self.0.binding.lock();
+        (binding.id, binding.listing) = (None, None);
+        drop(binding);
+        let pending = core::mem::take(&mut *self.0.pending.lock());
+        drop(pending);
+    }
+}
+
+impl<A: Acceptor> Drop for Listener<A> {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

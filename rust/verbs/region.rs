@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions for fast registration, and the loans that expose them to the peer.
+
+use super::{
+    dma::{Direction, Scatter},
+    Handler, Live, Received,
+};
+use crate::{
+    bindings,
+    observe::{trace, Cause, Stat},
+    os::{
+        alloc::{self, NoIo, Reclaim},
+        memory::{Access, Memory, Reclaimed},
+        queue::{Item, Queue},
+    },
+    protocol::{chunk::Segment, xdr::Xid},
+};
+use core::{iter::Peekable, mem, ptr};
+use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+
+/// A memory region and what it describes.
+///
+/// # Invariants
+///
+/// Owns `mr`, whose protection domain outlives it. `scatter` is cleared only while the region is
+/// not valid on the device, or once its queue pair is gone.
+pub(super) struct Region {
+    pub(super) mr: *mut bindings::ib_mr,
+    pub(super) key: u32,
+    scatter: Scatter,
+}
+
+// SAFETY: A memory region belongs to no thread.
+unsafe impl Send for Region {}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: The region is owned, and no work request that names it is still to run.
+        unsafe { bindings::ib_dereg_mr(self.mr) };
+    }
+}
+
+/// The regions of a connection that are not in a chain.
+#[derive(Default)]
+pub(super) struct Regions {
+    /// Invalid and empty.
+    free: Queue<Region>,
+    /// The regions of each loan.
+    lent: KVVec<Queue<Region>>,
+    /// The indices into `lent` that no loan or batch has.
+    vacant: KVVec<u32>,
+    /// Valid regions whose invalidation could not be posted.
+    orphans: Queue<Region>,
+}
+
+impl Regions {
+    pub(super) fn take(&mut self) -> Self {
+        mem::take(self)
+    }
+
+    /// Claims the place of a loan.
+    pub(super) fn claim(&mut self) -> Option<u32> {
+        self.vacant.pop()
+    }
+
+    /// Puts `regions` in a place that was claimed.
+    pub(super) fn lend(&mut self, place: u32, regions: &mut Queue<Region>) {
+        if let Some(lent) = self.lent.get_mut(place as usize) {
+            lent.extend(regions.drain());
+        }
+    }
+
+    /// Gives up a place that was claimed, and returns its regions.
+    pub(super) fn vacate(&mut self, place: u32) -> Queue<Region> {
+        // There is room for every index.
+        let _ = self.vacant.push_within_capacity(place);
+        self.lent.get_mut(place as usize).map(mem::take).unwrap_or_default()
+    }
+}
+
+/// The memory, if any, that a posted message has exposed to the peer.
+///
+/// It stays exposed, and its pages held, until the loan is fenced or the connection ends.
+pub(crate) struct Loan {
+    pub(super) connection: u64,
+    pub(super) tag: Xid,
+    pub(super) place: Option<u32>,
+}
+
+impl Loan {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.place.is_none()
+    }
+}
+
+impl<H: Handler> Live<'_, H> {
+    pub(super) fn reserve_regions(&self) -> Result {
+        let shape = &self.hardware.shape;
+        let mut regions = Regions {
+            lent: alloc::filled(shape.loans as usize, |_| Queue::default())?,
+            vacant: alloc::filled(shape.loans as usize, |index| index as u32)?,
+            ..Default::default()
+        };
+        for _ in 0..shape.reserved_regions {
+            regions.free.push_back(self.create_region(Reclaim::Wait)?);
+        }
+        mem::swap(&mut *self.regions.lock(), &mut regions);
+        Ok(())
+    }
+
+    /// Frees the unused regions beyond the reserve.
+    pub(super) fn trim_regions(&self) {
+        let surplus = self.regions.lock().free.split_off(self.hardware.shape.reserved_regions);
+        self.record().subtract(Stat::Regions, surplus.len());
+        self.record().subtract(Stat::Memory, self.region_size().saturating_mul(surplus.len()));
+    }
+
+    fn region_size(&self) -> u32 {
+        let pages = self.hardware.shape.region_pages;
+        pages.saturating_mul(size_of::<bindings::scatterlist>() as u32)
+    }
+
+    fn create_region(&self, reclaim: Reclaim) -> Result<Item<Region>> {
+        let (hardware, record) = (self.hardware, self.record());
+        let pages = hardware.shape.region_pages;
+        let scatter = Scatter::new(hardware.dma, pages as usize, reclaim)?;
+        let _scope = NoIo::enter();
+        // SAFETY: The gate keeps the PD.
+        let mr = from_err_ptr(unsafe { bindings::ib_alloc_mr(hardware.pd, bindings::IB_MR_TYPE_MEM_REG, pages) });
+        trace::rpcrdma_mr_alloc(record, mr.err().map_or(0, Error::to_errno));
+        // Whatever the device lacks, it may have it later.
+        let mr = mr.map_err(|_| ENOMEM)?;
+        // SAFETY: The region is live, and nobody else has it.
+        let key = unsafe { (*mr).rkey };
+        let region = Item::new(Region { mr, key, scatter }, reclaim)?;
+        for stat in [Stat::Regions, Stat::RegionsCreated, Stat::Allocations] {
+            record.count(stat);
+        }
+        record.add(Stat::Memory, self.region_size());
+        Ok(region)
+    }
+
+    /// Describes as much of `memory` as one region can, and adds that region to `regions`.
+    ///
+    /// The caller is to post its registration. Until then it is not valid.
+    pub(super) fn prepare_region<'m, A: Access>(
+        &self,
+        tag: Xid,
+        memory: &mut Peekable<impl Iterator<Item = Memory<'m, A>>>,
+        direction: Direction,
+        reclaim: Reclaim,
+        regions: &mut Queue<Region>,
+    ) -> Result<(*mut bindings::ib_mr, Segment)> {
+        let free = self.regions.lock().free.pop_front();
+        let mut region = free.map_or_else(|| self.create_region(reclaim), Ok)?;
+        self.record().count(Stat::RegionsInUse);
+        let segment = self.describe(tag, &mut region, memory, direction, reclaim);
+        let mr = region.mr;
+        regions.push_back(region);
+        Ok((mr, segment?))
+    }
+
+    fn describe<'m, A: Access>(
+        &self,
+        tag: Xid,
+        region: &mut Region,
+        memory: &mut Peekable<impl Iterator<Item = Memory<'m, A>>>,
+        direction: Direction,
+        reclaim: Reclaim,
+    ) -> Result<Segment> {
+        let (mr, scatter) = (region.mr, &mut region.scatter);
+        let mut room = self.hardware.shape.region_pages as usize;
+        // A region is a list of whole pages, so it ends at the first gap.
+        while let Some(next) = memory.next_if(|next| scatter.continues(next) && next.pages().count() <= room) {
+            room = room.saturating_sub(next.pages().count());
+            scatter.push(&next, reclaim)?;
+        }
+        let length = u32::try_from(scatter.size())?;
+        let entries = scatter.map(direction, reclaim);
+        let entries = entries.inspect_err(|_| trace::rpcrdma_dma_map_err(self.record(), length))?;
+        let (list, count) = (entries.as_mut_ptr(), c_int::try_from(entries.len())?);
+
+        // SAFETY: The region is invalid and nobody else has it. The entries are mapped.
+        let described = unsafe { bindings::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) };
+        if described != count {
+            return Err(EIO);
+        }
+        // The key changes, so that the old one is dead. Neither it nor the address that the peer
+        // gets can be foreseen, and that address says nothing about ours.
+        // SAFETY: May be called in any context.
+        let random = unsafe { bindings::get_random_u64() };
+        let variant = (region.key as u8).wrapping_add((random as u8).max(1));
+        // SAFETY: As above. Devices need only the offset within the page to be kept.
+        let offset = unsafe {
+            bindings::ib_update_fast_reg_key(mr, variant);
+            region.key = (*mr).rkey;
+            (*mr).iova = (random >> 33 << 32) | ((*mr).iova % PAGE_SIZE as u64);
+            (*mr).iova
+        };
+        trace::rpcrdma_mr_fastreg(self.record(), tag, region.key, length, count.unsigned_abs());
+        self.record().count(Stat::Registrations);
+        let handle = region.key;
+        Ok(Segment { handle, length, offset })
+    }
+
+    /// Unmaps `regions`, releases their pages and keeps them for reuse.
+    ///
+    /// # Safety
+    ///
+    /// None of them may be valid on the device, or about to become so.
+    pub(super) unsafe fn recycle_regions(&self, regions: &mut Queue<Region>) {
+        for mut region in regions.drain() {
+            region.scatter.clear();
+            self.regions.lock().free.push_front(region);
+            self.record().subtract(Stat::RegionsInUse, 1u32);
+        }
+    }
+
+    /// Ends `loan`, which `message` answers. [`Handler::fenced`] gets the proof and the message:
+    /// at once if nothing is left to invalidate, and otherwise when that is done.
+    pub(crate) fn fence(&self, loan: Loan, mut message: Received) {
+        let record = self.record();
+        if loan.connection != record.id() {
+            return self.fail(Cause::Post(EINVAL));
+        }
+        let mut lent = loan.place.map(|place| self.regions.lock().vacate(place)).unwrap_or_default();
+        let mut key = message.take_invalidated(record.id());
+
+        let (mut valid, mut invalid) = (Queue::default(), Queue::default());
+        for region in lent.drain() {
+            if key.take_if(|key| *key == region.key).is_some() {
+                trace::rpcrdma_mr_reminv(record, loan.tag, region.key);
+                record.count(Stat::RemoteInvalidations);
+                invalid.push_back(region);
+            } else {
+                valid.push_back(region);
+            }
+        }
+        if key.is_some() {
+            self.fail(Cause::WrongKey);
+        }
+        // SAFETY: The device has reported that the peer invalidated this very key, which the peer
+        // can have learnt only from the Send that follows the registration.
+        unsafe { self.recycle_regions(&mut invalid) };
+
+        if valid.is_empty() {
+            // SAFETY: The loan has no region left.
+            return H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
+        }
+        if let Err(error) = self.invalidate(loan.tag, &mut valid, message) {
+            // They stay valid, and held, until the queue pair is gone.
+            self.regions.lock().orphans.extend(valid.drain());
+            self.fail(Cause::of_post(error));
+        }
+    }
+}
