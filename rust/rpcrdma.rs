@@ -30,4 +30,8 @@ module! {
     alias: ["svcrdma", "xprtrdma", "rpcrdma6"],
 }
 struct RpcRdma;
-impl kernel::Module for RpcRdma { fn init(_: &'static ThisModule) -> Result<Self> { Ok(Self) } }
+impl kernel::Module for RpcRdma {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        Ok(Self)
+    }
+}

@@ -186,7 +186,10 @@ impl fmt::Display for Cause {
                 "an RPC was cancelled while the server could reach its memory",
                 "check why the server is slow",
             ),
-            Self::CreditsLost => ("cancelled RPCs that got no answer hold every credit", PEER_LOG),
+            Self::CreditsLost => (
+                "cancelled RPCs that got no answer hold every credit",
+                PEER_LOG,
+            ),
             Self::Injected => (
                 "a disconnect was injected",
                 "check /sys/kernel/debug/fail_sunrpc",

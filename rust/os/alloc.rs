@@ -53,7 +53,10 @@ pub(crate) struct Reserves(c_uint, NotThreadSafe);
 impl Reserves {
     pub(crate) fn enter() -> Self {
         // SAFETY: Only changes the flags of the current task.
-        Self(unsafe { bindings::memalloc_noreclaim_save() }, NotThreadSafe)
+        Self(
+            unsafe { bindings::memalloc_noreclaim_save() },
+            NotThreadSafe,
+        )
     }
 }
 

@@ -145,7 +145,8 @@ impl<const N: usize> Table<N> {
         }
         // SAFETY: There are `N` entries. They and what they point to are static or on the heap,
         // and are kept until the table is unregistered.
-        let header = unsafe { bindings::register_sysctl_sz(path.as_char_ptr(), entries.as_ptr(), N) };
+        let header =
+            unsafe { bindings::register_sysctl_sz(path.as_char_ptr(), entries.as_ptr(), N) };
         Ok(Self {
             header: NonNull::new(header).ok_or(ENOMEM)?,
             _entries: entries,

@@ -149,7 +149,12 @@ impl<'a> Incoming<'a> {
         })
     }
 
-    fn message(xid: Xid, credits: u32, procedure: u32, mut rest: Reader<'a>) -> Result<Self, Fault> {
+    fn message(
+        xid: Xid,
+        credits: u32,
+        procedure: u32,
+        mut rest: Reader<'a>,
+    ) -> Result<Self, Fault> {
         let chunks = Chunks::parse(&mut rest)?;
         let message = Message {
             xid,

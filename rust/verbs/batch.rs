@@ -47,7 +47,10 @@ impl<'a, H: Handler> Draft<'a, H> {
     }
 
     /// Adds to the chain. After any failure the draft can only be dropped.
-    fn extend(&mut self, step: impl FnOnce(&mut Chain<H::Token>, &mut Queue<Region>) -> Result) -> Result {
+    fn extend(
+        &mut self,
+        step: impl FnOnce(&mut Chain<H::Token>, &mut Queue<Region>) -> Result,
+    ) -> Result {
         let chain = self.chain.as_mut().filter(|_| !self.spoilt).ok_or(EINVAL)?;
         self.spoilt = true;
         step(chain, &mut self.exposed)?;
@@ -59,7 +62,12 @@ impl<'a, H: Handler> Draft<'a, H> {
     }
 
     /// Adds the Reads or Writes between `memory`, which need not be registered, and `remote`.
-    fn transfer<'m, A: Access>(&mut self, direction: Direction, mut memory: impl Iterator<Item = Memory<'m, A>>, remote: Segment) -> Result {
+    fn transfer<'m, A: Access>(
+        &mut self,
+        direction: Direction,
+        mut memory: impl Iterator<Item = Memory<'m, A>>,
+        remote: Segment,
+    ) -> Result {
         let (live, reclaim) = (self.live, self.reclaim);
         let width = match direction {
             Direction::ToDevice => live.hardware.limits.send_sges,
@@ -118,7 +126,8 @@ impl<'a, H: Handler> Batch<'a, H> {
                 self.0.place = Some(live.regions.lock().claim().ok_or(ENOMEM)?);
             }
             self.0.extend(|chain, exposed| {
-                let (mr, segment) = live.prepare_region(chain.tag, &mut memory, direction, reclaim, exposed)?;
+                let (mr, segment) =
+                    live.prepare_region(chain.tag, &mut memory, direction, reclaim, exposed)?;
                 chain.register(mr, segment.handle, direction, reclaim)?;
                 report(segment)
             })?;
@@ -127,15 +136,24 @@ impl<'a, H: Handler> Batch<'a, H> {
     }
 
     /// Writes `memory` to `remote`. Its pages are held until that is complete.
-    pub(crate) fn write<'m, A: Access>(&mut self, memory: impl Iterator<Item = Memory<'m, A>>, remote: Segment) -> Result {
+    pub(crate) fn write<'m, A: Access>(
+        &mut self,
+        memory: impl Iterator<Item = Memory<'m, A>>,
+        remote: Segment,
+    ) -> Result {
         self.0.transfer(Direction::ToDevice, memory, remote)
     }
 
     /// Ends the batch with a copy of `message`, which may invalidate one of the peer's keys.
-    pub(crate) fn send(mut self, message: &impl Outgoing, invalidate: Option<u32>) -> Result<Ready<'a, H>> {
+    pub(crate) fn send(
+        mut self,
+        message: &impl Outgoing,
+        invalidate: Option<u32>,
+    ) -> Result<Ready<'a, H>> {
         let (live, reclaim) = (self.0.live, self.0.reclaim);
         let (dma, lkey) = (live.hardware.dma, live.hardware.lkey);
-        self.0.extend(|chain, _| chain.send(message, invalidate, dma, lkey, reclaim))?;
+        self.0
+            .extend(|chain, _| chain.send(message, invalidate, dma, lkey, reclaim))?;
         live.record().add(Stat::BytesSent, message.size());
         Ok(Ready(self.0))
     }
@@ -150,13 +168,22 @@ impl<H: Handler> Ready<'_, H> {
     /// If the device refuses it, the connection fails.
     pub(crate) fn post(mut self) -> Loan {
         let (live, place) = (self.0.live, self.0.place.take());
-        let tag = self.0.chain.as_ref().map(|chain| chain.tag).unwrap_or_default();
+        let tag = self
+            .0
+            .chain
+            .as_ref()
+            .map(|chain| chain.tag)
+            .unwrap_or_default();
         if let Some(place) = place {
             live.regions.lock().lend(place, &mut self.0.exposed);
         }
         self.0.post(Outcome::Nothing);
         let connection = live.record().id();
-        Loan { connection, tag, place }
+        Loan {
+            connection,
+            tag,
+            place,
+        }
     }
 }
 
@@ -165,7 +192,11 @@ pub(crate) struct Reads<'a, H: Handler>(Draft<'a, H>);
 
 impl<H: Handler> Reads<'_, H> {
     /// Reads `remote` into `memory`. Its pages are held until that is complete.
-    pub(crate) fn read<'m>(&mut self, memory: impl Iterator<Item = Memory<'m, Writable>>, mut remote: Segment) -> Result {
+    pub(crate) fn read<'m>(
+        &mut self,
+        memory: impl Iterator<Item = Memory<'m, Writable>>,
+        mut remote: Segment,
+    ) -> Result {
         let (live, reclaim, direction) = (self.0.live, self.0.reclaim, Direction::FromDevice);
         if !live.hardware.limits.iwarp {
             return self.0.transfer(direction, memory, remote);
@@ -174,7 +205,13 @@ impl<H: Handler> Reads<'_, H> {
         let mut memory = memory.peekable();
         while memory.peek().is_some() {
             self.0.extend(|chain, _| {
-                let (mr, sink) = live.prepare_region(chain.tag, &mut memory, direction, reclaim, &mut chain.regions)?;
+                let (mr, sink) = live.prepare_region(
+                    chain.tag,
+                    &mut memory,
+                    direction,
+                    reclaim,
+                    &mut chain.regions,
+                )?;
                 chain.register(mr, sink.handle, direction, reclaim)?;
                 chain.read_into(sink, &mut remote, reclaim)
             })?;
@@ -184,7 +221,13 @@ impl<H: Handler> Reads<'_, H> {
 
     /// Posts the Reads. [`Handler::read`] gets `token` when all have completed.
     pub(crate) fn post(mut self, token: H::Token) -> Result<(), H::Token> {
-        if self.0.spoilt || self.0.chain.as_ref().is_none_or(|chain| chain.entries() == 0) {
+        if self.0.spoilt
+            || self
+                .0
+                .chain
+                .as_ref()
+                .is_none_or(|chain| chain.entries() == 0)
+        {
             return Err(token);
         }
         self.0.post(Outcome::Read(token));
@@ -204,7 +247,12 @@ impl<H: Handler> Live<'_, H> {
     }
 
     /// Posts the invalidation of `regions`, which it takes only on success.
-    pub(super) fn invalidate(&self, tag: Xid, regions: &mut Queue<Region>, message: Received) -> Result {
+    pub(super) fn invalidate(
+        &self,
+        tag: Xid,
+        regions: &mut Queue<Region>,
+        message: Received,
+    ) -> Result {
         let mut draft = Draft::new(self, tag, Reclaim::Never)?;
         draft.extend(|chain, _| {
             regions.iter().try_for_each(|region| {

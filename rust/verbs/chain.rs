@@ -96,7 +96,9 @@ impl<T> Chain<T> {
     fn push(&mut self, mut raw: RawRequest, sges: Range<usize>, reclaim: Reclaim) -> Result {
         raw.send.num_sge = sges.len().try_into()?;
         let first_sge = sges.start;
-        Ok(self.requests.push(Request { raw, first_sge }, reclaim.flags())?)
+        Ok(self
+            .requests
+            .push(Request { raw, first_sge }, reclaim.flags())?)
     }
 
     fn request(opcode: bindings::ib_wr_opcode, invalidate: Option<u32>) -> ib_send_wr {
@@ -109,13 +111,26 @@ impl<T> Chain<T> {
     }
 
     /// Adds the registration of a region that has been described with `key`.
-    pub(super) fn register(&mut self, mr: *mut bindings::ib_mr, key: u32, direction: Direction, reclaim: Reclaim) -> Result {
+    pub(super) fn register(
+        &mut self,
+        mr: *mut bindings::ib_mr,
+        key: u32,
+        direction: Direction,
+        reclaim: Reclaim,
+    ) -> Result {
         let access = match direction {
             Direction::ToDevice => bindings::IB_ACCESS_REMOTE_READ,
-            Direction::FromDevice => bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE,
+            Direction::FromDevice => {
+                bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE
+            }
         } as c_int;
         let wr = Self::request(bindings::IB_WR_REG_MR, None);
-        let register = bindings::ib_reg_wr { wr, mr, key, access };
+        let register = bindings::ib_reg_wr {
+            wr,
+            mr,
+            key,
+            access,
+        };
         self.push(RawRequest { register }, 0..0, reclaim)
     }
 
@@ -125,19 +140,36 @@ impl<T> Chain<T> {
         self.push(RawRequest { send }, 0..0, reclaim)
     }
 
-    fn rdma(&mut self, wr: ib_send_wr, remote: &mut Segment, sges: Range<usize>, reclaim: Reclaim) -> Result {
+    fn rdma(
+        &mut self,
+        wr: ib_send_wr,
+        remote: &mut Segment,
+        sges: Range<usize>,
+        reclaim: Reclaim,
+    ) -> Result {
         let (remote_addr, rkey) = (remote.offset, remote.handle);
         for sge in self.sges.get(sges.clone()).ok_or(EINVAL)? {
             remote.length = remote.length.checked_sub(sge.length).ok_or(EINVAL)?;
             remote.offset = remote.offset.wrapping_add(sge.length.into());
         }
-        let rdma = bindings::ib_rdma_wr { wr, remote_addr, rkey };
+        let rdma = bindings::ib_rdma_wr {
+            wr,
+            remote_addr,
+            rkey,
+        };
         self.push(RawRequest { rdma }, sges, reclaim)
     }
 
     /// Maps what was last pushed to `scatter`, and adds the Reads or Writes between it and
     /// `remote`, each with at most `width` SGEs.
-    pub(super) fn transfer(&mut self, direction: Direction, mut remote: Segment, lkey: u32, width: u32, reclaim: Reclaim) -> Result {
+    pub(super) fn transfer(
+        &mut self,
+        direction: Direction,
+        mut remote: Segment,
+        lkey: u32,
+        width: u32,
+        reclaim: Reclaim,
+    ) -> Result {
         let opcode = match direction {
             Direction::ToDevice => bindings::IB_WR_RDMA_WRITE,
             Direction::FromDevice => bindings::IB_WR_RDMA_READ,
@@ -145,7 +177,8 @@ impl<T> Chain<T> {
         let (first, entries) = (self.sges.len(), self.scatter.map(direction, reclaim)?);
         self.sges.reserve(entries.len(), reclaim.flags())?;
         for entry in entries {
-            self.sges.push_within_capacity(super::dma::sge(entry, lkey))?;
+            self.sges
+                .push_within_capacity(super::dma::sge(entry, lkey))?;
         }
         let (end, width) = (self.sges.len(), width.max(1) as usize);
         for start in (first..end).step_by(width) {
@@ -156,21 +189,36 @@ impl<T> Chain<T> {
     }
 
     /// Adds a Read of the start of `remote` into the registered `sink`, which it invalidates.
-    pub(super) fn read_into(&mut self, sink: Segment, remote: &mut Segment, reclaim: Reclaim) -> Result {
+    pub(super) fn read_into(
+        &mut self,
+        sink: Segment,
+        remote: &mut Segment,
+        reclaim: Reclaim,
+    ) -> Result {
         let sges = self.add_sge(sink.offset, sink.length, sink.handle, reclaim)?;
         let wr = Self::request(bindings::IB_WR_RDMA_READ_WITH_INV, Some(sink.handle));
         self.rdma(wr, remote, sges, reclaim)
     }
 
     /// Copies `message` to the buffer and adds its Send.
-    pub(super) fn send(&mut self, message: &impl Outgoing, invalidate: Option<u32>, dma: Dma, lkey: u32, reclaim: Reclaim) -> Result {
+    pub(super) fn send(
+        &mut self,
+        message: &impl Outgoing,
+        invalidate: Option<u32>,
+        dma: Dma,
+        lkey: u32,
+        reclaim: Reclaim,
+    ) -> Result {
         let (address, size) = (self.mapping.address(), message.size());
         if size as usize > self.buffer.len() {
             return Err(EMSGSIZE);
         }
         // SAFETY: The chain has the buffer and its mapping, and is not posted.
         unsafe { dma.sync_for_cpu(address, size as usize, Direction::ToDevice) };
-        let written = self.buffer.get_mut(..size as usize).and_then(|out| message.write_to(out));
+        let written = self
+            .buffer
+            .get_mut(..size as usize)
+            .and_then(|out| message.write_to(out));
         // SAFETY: As above.
         unsafe { dma.sync_for_device(address, size as usize, Direction::ToDevice) };
         written.ok_or(EINVAL)?;
@@ -181,9 +229,16 @@ impl<T> Chain<T> {
         self.push(RawRequest { send }, sges, reclaim)
     }
 
-    fn add_sge(&mut self, addr: u64, length: u32, lkey: u32, reclaim: Reclaim) -> Result<Range<usize>> {
+    fn add_sge(
+        &mut self,
+        addr: u64,
+        length: u32,
+        lkey: u32,
+        reclaim: Reclaim,
+    ) -> Result<Range<usize>> {
         let first = self.sges.len();
-        self.sges.push(ib_sge { addr, length, lkey }, reclaim.flags())?;
+        self.sges
+            .push(ib_sge { addr, length, lkey }, reclaim.flags())?;
         Ok(first..self.sges.len())
     }
 
@@ -191,7 +246,11 @@ impl<T> Chain<T> {
     /// and the last one on success if the chain is `signalled`.
     pub(super) fn link(&mut self, callback: &bindings::ib_cqe) -> *const ib_send_wr {
         let mut next = ptr::null_mut();
-        let mut flags = if self.signalled { bindings::IB_SEND_SIGNALED } else { 0 };
+        let mut flags = if self.signalled {
+            bindings::IB_SEND_SIGNALED
+        } else {
+            0
+        };
         for request in self.requests.iter_mut().rev() {
             request.raw.send.next = next;
             request.raw.send.sg_list = self.sges.as_mut_ptr().wrapping_add(request.first_sge);

@@ -81,10 +81,15 @@ pub(super) unsafe fn create_id<T>(
     handler: bindings::rdma_cm_event_handler,
     context: &T,
 ) -> Result<NonNull<bindings::rdma_cm_id>> {
-    let (context, name) = (ptr::from_ref(context).cast_mut().cast(), c"rpcrdma".as_char_ptr());
+    let (context, name) = (
+        ptr::from_ref(context).cast_mut().cast(),
+        c"rpcrdma".as_char_ptr(),
+    );
     let (space, kind) = (bindings::RDMA_PS_TCP, bindings::IB_QPT_RC);
     // SAFETY: The namespace is held, the name is static, and the rest is by the contract.
-    let id = unsafe { bindings::__rdma_create_kernel_id(net.as_ptr(), handler, context, space, kind, name) };
+    let id = unsafe {
+        bindings::__rdma_create_kernel_id(net.as_ptr(), handler, context, space, kind, name)
+    };
     NonNull::new(from_err_ptr(id)?).ok_or(ENOMEM)
 }
 
@@ -97,9 +102,18 @@ unsafe fn attach(record: &Record, id: *const bindings::rdma_cm_id) -> Limits {
     // SAFETY: The address is a `sockaddr_storage`, which does not change during the handler.
     if let Ok(local) = unsafe { RawAddress::read((&raw const (*id).route.addr.src_addr).cast()) } {
         // SAFETY: The id holds the device. A rename at this moment can only garble the copy.
-        let (name, port) = unsafe { ((&raw const (*(*id).device).name).read_volatile(), (*id).port_num) };
+        let (name, port) = unsafe {
+            (
+                (&raw const (*(*id).device).name).read_volatile(),
+                (*id).port_num,
+            )
+        };
         let device = DeviceName(name);
-        record.attached(Place { local, device, port });
+        record.attached(Place {
+            local,
+            device,
+            port,
+        });
     }
     // SAFETY: By the contract.
     unsafe { Limits::of(id) }
@@ -113,12 +127,18 @@ unsafe fn private_data(event: &bindings::rdma_cm_event) -> &[u8] {
     let peer = unsafe { &event.param.conn };
     match NonNull::new(peer.private_data.cast_mut()) {
         // SAFETY: rdma_cm keeps this many bytes there until the handler returns.
-        Some(data) => unsafe { NonNull::slice_from_raw_parts(data.cast(), peer.private_data_len.into()).as_ref() },
+        Some(data) => unsafe {
+            NonNull::slice_from_raw_parts(data.cast(), peer.private_data_len.into()).as_ref()
+        },
         None => &[],
     }
 }
 
-fn parameters(private_data: &[u8; 8], inbound: InboundDepth, outbound: OutboundDepth) -> bindings::rdma_conn_param {
+fn parameters(
+    private_data: &[u8; 8],
+    inbound: InboundDepth,
+    outbound: OutboundDepth,
+) -> bindings::rdma_conn_param {
     bindings::rdma_conn_param {
         private_data: private_data.as_ptr().cast(),
         private_data_len: 8,
@@ -149,10 +169,14 @@ impl<H: Handler> Owner<H> {
             }
             // SAFETY: The owner holds the connection until the id has been destroyed.
             let id = unsafe { create_id::<Connection<H>>(net, Some(event::<H>), self) };
-            let id = resources.id.insert(id.map_err(|error| Cause::Setup("create an id", error))?);
+            let id = resources
+                .id
+                .insert(id.map_err(|error| Cause::Setup("create an id", error))?);
             let peer = RawAddress::from(self.record().peer());
             // SAFETY: The id is live, and the address is copied.
-            let status = unsafe { bindings::rdma_resolve_addr(id.as_ptr(), ptr::null_mut(), peer.as_ptr(), RESOLVE_MS) };
+            let status = unsafe {
+                bindings::rdma_resolve_addr(id.as_ptr(), ptr::null_mut(), peer.as_ptr(), RESOLVE_MS)
+            };
             to_result(status).map_err(Cause::NoDevice)
         })?;
         self.wait_for(ADDRESS_RESOLVED, deadline);
@@ -168,7 +192,12 @@ impl<H: Handler> Owner<H> {
     }
 
     /// Connects an open connection, by `deadline` since boot. Returns the peer's private data.
-    pub(crate) fn connect(&self, private_data: &[u8; 8], inbound: InboundDepth, deadline: Duration) -> Result<&[u8], Cause> {
+    pub(crate) fn connect(
+        &self,
+        private_data: &[u8; 8],
+        inbound: InboundDepth,
+        deadline: Duration,
+    ) -> Result<&[u8], Cause> {
         self.step(|resources| {
             let id = self.opened(resources)?;
             let mut parameters = parameters(private_data, inbound, OutboundDepth::NONE);
@@ -189,7 +218,11 @@ impl<H: Handler> Owner<H> {
     /// Accepts an open connection that came from a listener.
     ///
     /// Work may be posted at once; it waits until the connection is established.
-    pub(crate) fn accept(&self, private_data: &[u8; 8], outbound: OutboundDepth) -> Result<(), Cause> {
+    pub(crate) fn accept(
+        &self,
+        private_data: &[u8; 8],
+        outbound: OutboundDepth,
+    ) -> Result<(), Cause> {
         self.step(|resources| {
             let id = self.opened(resources)?;
             let mut parameters = parameters(private_data, InboundDepth::NONE, outbound);
@@ -212,8 +245,13 @@ impl<H: Handler> Owner<H> {
     }
 
     fn wait_for(&self, stage: u32, deadline: Duration) {
-        let over = || self.handshake.stage.load(Acquire) >= stage || self.record().cause().is_some();
-        if !self.handshake.changed.wait(deadline.saturating_sub(time::now()), over) {
+        let over =
+            || self.handshake.stage.load(Acquire) >= stage || self.record().cause().is_some();
+        if !self
+            .handshake
+            .changed
+            .wait(deadline.saturating_sub(time::now()), over)
+        {
             self.fail(Cause::Unreachable);
         }
     }
@@ -235,7 +273,13 @@ impl<H: Handler> Owner<H> {
         let peer = unsafe { RawAddress::read((&raw const (*id).route.addr.dst_addr).cast()) }?;
         let record = Tracked::new(Role::Server, peer, None)?;
         // SAFETY: The id of a request is bound to a device, and its handler is running.
-        let (limits, private_data, offer) = unsafe { (attach(&record, id), private_data(request), &request.param.conn) };
+        let (limits, private_data, offer) = unsafe {
+            (
+                attach(&record, id),
+                private_data(request),
+                &request.param.conn,
+            )
+        };
         let handler = admit(&ConnectRequest {
             record: &record,
             limits,
@@ -266,7 +310,10 @@ impl<H: Handler> Owner<H> {
 /// # Safety
 ///
 /// Only for the handler of an id whose context is a live `Connection<H>`.
-unsafe extern "C" fn event<H: Handler>(id: *mut bindings::rdma_cm_id, event: *mut bindings::rdma_cm_event) -> c_int {
+unsafe extern "C" fn event<H: Handler>(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
     // SAFETY: By the contract. rdma_cm's names for events are static.
     let (connection, event, name) = unsafe {
         let name = CStr::from_char_ptr(bindings::rdma_event_msg((*event).event));

@@ -173,7 +173,12 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Notes the first failed completion of `queue`. A flush is only ever a consequence.
-    pub(super) fn completion_failed(&self, queue: &CStr, completion: &bindings::ib_wc, cause: Option<Cause>) {
+    pub(super) fn completion_failed(
+        &self,
+        queue: &CStr,
+        completion: &bindings::ib_wc,
+        cause: Option<Cause>,
+    ) {
         // SAFETY: ib_core's names for statuses are static.
         let status = unsafe { CStr::from_char_ptr(bindings::ib_wc_status_msg(completion.status)) };
         trace::rpcrdma_wc_err(self.record(), queue, status, completion.vendor_err);
@@ -262,7 +267,10 @@ impl<H: Handler> Owner<H> {
     }
 
     /// Runs one step of the set-up. Its failure ends the connection, whose first cause is returned.
-    pub(super) fn step(&self, run: impl FnOnce(&mut Resources) -> Result<(), Cause>) -> Result<(), Cause> {
+    pub(super) fn step(
+        &self,
+        run: impl FnOnce(&mut Resources) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
         let _scope = NoIo::enter();
         let mut resources = self.resources.lock();
         if !resources.closed && self.record.cause().is_none() {

@@ -68,7 +68,7 @@ impl Limits {
             let iwarp = bindings::rdma_protocol_iwarp(device, (*id).port_num);
             (&(*device).attrs, iwarp)
         };
-        let fast_registration = u64::from(bindings::IB_DEVICE_MEM_MGT_EXTENSIONS);
+        let fast_registration = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
         let depth = |limit: u32| u8::try_from(limit).unwrap_or(u8::MAX);
         let send_sges = attrs.max_send_sge.clamp(1, MAX_SGES);
         Self {

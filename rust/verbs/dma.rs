@@ -65,7 +65,8 @@ impl Dma {
     pub(super) fn map(self, buffer: &mut KVec<u8>, direction: Direction) -> Result<Mapping> {
         let (start, len) = (buffer.as_mut_ptr().cast(), buffer.len());
         // SAFETY: The buffer is from kmalloc. A mapping alone makes the device do nothing.
-        let address = unsafe { bindings::ib_dma_map_single(self.device, start, len, direction.raw()) };
+        let address =
+            unsafe { bindings::ib_dma_map_single(self.device, start, len, direction.raw()) };
         // SAFETY: The device is live.
         if unsafe { bindings::ib_dma_mapping_error(self.device, address) } != 0 {
             return Err(ENOMEM);
@@ -203,7 +204,11 @@ impl Scatter {
     }
 
     /// Maps what was pushed since the last call. Returns the entries that the device is to use.
-    pub(super) fn map(&mut self, direction: Direction, reclaim: Reclaim) -> Result<&mut [scatterlist]> {
+    pub(super) fn map(
+        &mut self,
+        direction: Direction,
+        reclaim: Reclaim,
+    ) -> Result<&mut [scatterlist]> {
         let first = self.mapped.last().map_or(0, |last| last.entries.end);
         let range = first..self.entries.len();
         if range.is_empty() || direction == Direction::FromDevice && !self.writable {
@@ -217,7 +222,10 @@ impl Scatter {
             bindings::sg_init_marker(list, count.unsigned_abs());
             bindings::ib_dma_map_sg(self.dma.device, list, count, direction.raw())
         };
-        let used = usize::try_from(used).ok().filter(|&used| used > 0).ok_or(ENOMEM)?;
+        let used = usize::try_from(used)
+            .ok()
+            .filter(|&used| used > 0)
+            .ok_or(ENOMEM)?;
         self.mapped.push_within_capacity(Mapped {
             entries: range,
             direction,
@@ -232,7 +240,9 @@ impl Scatter {
             let entries = self.entries.get_mut(mapped.entries).unwrap_or_default();
             let (list, count) = (entries.as_mut_ptr(), entries.len() as c_int);
             // SAFETY: These entries were mapped together, in this direction.
-            unsafe { bindings::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw()) };
+            unsafe {
+                bindings::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw())
+            };
         }
         for mut entry in self.entries.drain_all() {
             // SAFETY: The entry was made from `Memory`, and holds its pages.

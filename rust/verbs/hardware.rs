@@ -48,7 +48,9 @@ impl Shape {
         };
         let bulk = (self.transfer_size / PAGE_SIZE).div_ceil(pages_each.max(1));
         let longest = bulk.saturating_add(self.transfers.saturating_mul(2));
-        let depth = longest.saturating_add(send::SIGNAL_INTERVAL).max(MIN_SEND_DEPTH);
+        let depth = longest
+            .saturating_add(send::SIGNAL_INTERVAL)
+            .max(MIN_SEND_DEPTH);
         depth.min(limits.queue_depth.saturating_sub(1))
     }
 
@@ -110,7 +112,11 @@ impl Resources {
         connection: &Connection<H>,
         shape: Shape,
     ) -> Result<Hardware, Cause> {
-        let id = self.id.filter(|_| self.pd.is_none()).ok_or(Cause::Closed)?.as_ptr();
+        let id = self
+            .id
+            .filter(|_| self.pd.is_none())
+            .ok_or(Cause::Closed)?
+            .as_ptr();
         let limits = *connection.limits.as_ref().ok_or(Cause::Closed)?;
         let no_regions = shape.region_pages == 0 && (limits.iwarp || shape.loans > 0);
         if no_regions || shape.receives > shape.most_receives(&limits) {
@@ -233,7 +239,10 @@ type Done = unsafe extern "C" fn(*mut bindings::ib_cq, *mut bindings::ib_wc);
 /// # Safety
 ///
 /// Only for the event handler of a QP whose context is a live `Connection<H>`.
-unsafe extern "C" fn queue_pair_event<H: Handler>(event: *mut bindings::ib_event, context: *mut c_void) {
+unsafe extern "C" fn queue_pair_event<H: Handler>(
+    event: *mut bindings::ib_event,
+    context: *mut c_void,
+) {
     // SAFETY: By the contract. ib_core's names for events are static.
     let (connection, kind, name) = unsafe {
         let kind = (*event).event;

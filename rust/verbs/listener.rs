@@ -98,7 +98,10 @@ impl<A: Acceptor> Shared<A> {
     /// # Safety
     ///
     /// Only for the handler of an id whose context is a live `Self`.
-    unsafe extern "C" fn event(id: *mut bindings::rdma_cm_id, event: *mut bindings::rdma_cm_event) -> c_int {
+    unsafe extern "C" fn event(
+        id: *mut bindings::rdma_cm_id,
+        event: *mut bindings::rdma_cm_event,
+    ) -> c_int {
         // SAFETY: By the contract. The id of a request inherits the listener's context.
         let (this, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
         match event.event {

@@ -73,7 +73,10 @@ impl ReceiveQueue {
 
     /// Takes the contents of a stopped queue.
     pub(super) fn take(&mut self) -> impl Sized {
-        (core::mem::take(&mut self.mappings), core::mem::take(&mut self.posted))
+        (
+            core::mem::take(&mut self.mappings),
+            core::mem::take(&mut self.posted),
+        )
     }
 }
 
@@ -102,7 +105,9 @@ impl<H: Handler> Connection<H> {
         // SAFETY: The queue is locked and not stopped, so the QP and this connection's mappings
         // exist. The buffer stays in `posted`, untouched, until it completes or the QP is gone.
         let status = unsafe {
-            hardware.dma.sync_for_device(address, len, Direction::FromDevice);
+            hardware
+                .dma
+                .sync_for_device(address, len, Direction::FromDevice);
             bindings::ib_post_recv(hardware.qp, &request, ptr::null_mut())
         };
         trace::rpcrdma_post_recv(self.record(), queue.posted.len());
@@ -127,7 +132,8 @@ impl<H: Handler> Live<'_, H> {
         let (shape, record) = (&self.hardware.shape, self.record());
         let mut bytes = KVec::zeroed(shape.receive_size as usize, reclaim.flags())?;
         let mapping = self.hardware.dma.map(&mut bytes, Direction::FromDevice);
-        let mapping = mapping.inspect_err(|_| trace::rpcrdma_dma_map_err(record, shape.receive_size))?;
+        let mapping =
+            mapping.inspect_err(|_| trace::rpcrdma_dma_map_err(record, shape.receive_size))?;
         let buffer = Buffer {
             bytes,
             connection: record.id(),
@@ -156,10 +162,16 @@ impl<H: Handler> Live<'_, H> {
 /// # Safety
 ///
 /// Only for the callback of a CQ whose context is a live `Connection<H>`.
-pub(super) unsafe extern "C" fn done<H: Handler>(cq: *mut bindings::ib_cq, completion: *mut bindings::ib_wc) {
+pub(super) unsafe extern "C" fn done<H: Handler>(
+    cq: *mut bindings::ib_cq,
+    completion: *mut bindings::ib_wc,
+) {
     // SAFETY: By the contract.
-    let (connection, completion) = unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
-    let Some(live) = connection.enter() else { return };
+    let (connection, completion) =
+        unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
+    let Some(live) = connection.enter() else {
+        return;
+    };
     let size = live.hardware.shape.receive_size;
 
     let mut queue = live.receives.lock();
@@ -170,24 +182,36 @@ pub(super) unsafe extern "C" fn done<H: Handler>(cq: *mut bindings::ib_cq, compl
         queue.broken = true;
         // soft-RoCE reports a Send that is too long as an invalid request.
         let too_long = [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_REM_INV_REQ_ERR];
-        let cause = too_long.contains(&completion.status).then_some(Cause::Oversized(size));
+        let cause = too_long
+            .contains(&completion.status)
+            .then_some(Cause::Oversized(size));
         return live.completion_failed(c"receive", completion, cause);
     }
-    let Some(mut buffer) = queue.posted.pop_front() else { return };
+    let Some(mut buffer) = queue.posted.pop_front() else {
+        return;
+    };
     drop(queue);
 
     let len = completion.byte_len.min(size);
     buffer.len = len as usize;
     // SAFETY: The gate keeps the mapping. The device has returned the buffer, and nothing refers
     // to its bytes.
-    unsafe { live.hardware.dma.sync_for_cpu(buffer.address, buffer.len, Direction::FromDevice) };
+    unsafe {
+        live.hardware
+            .dma
+            .sync_for_cpu(buffer.address, buffer.len, Direction::FromDevice)
+    };
     let invalidated = completion.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0;
     // SAFETY: Both members of the union are plain integers.
     buffer.invalidated = invalidated.then_some(unsafe { completion.ex.invalidate_rkey });
 
     let key = buffer.invalidated.unwrap_or(0);
     let message = Received(buffer);
-    let tag = message.bytes().first_chunk().copied().map_or(0, u32::from_be_bytes);
+    let tag = message
+        .bytes()
+        .first_chunk()
+        .copied()
+        .map_or(0, u32::from_be_bytes);
     trace::rpcrdma_wc_recv(live.record(), Xid(tag), len, key);
     live.record().add(Stat::BytesReceived, len);
     H::received(&live, message);

@@ -75,7 +75,10 @@ impl Regions {
     pub(super) fn vacate(&mut self, place: u32) -> Queue<Region> {
         // There is room for every index.
         let _ = self.vacant.push_within_capacity(place);
-        self.lent.get_mut(place as usize).map(mem::take).unwrap_or_default()
+        self.lent
+            .get_mut(place as usize)
+            .map(mem::take)
+            .unwrap_or_default()
     }
 }
 
@@ -111,9 +114,16 @@ impl<H: Handler> Live<'_, H> {
 
     /// Frees the unused regions beyond the reserve.
     pub(super) fn trim_regions(&self) {
-        let surplus = self.regions.lock().free.split_off(self.hardware.shape.reserved_regions);
+        let surplus = self
+            .regions
+            .lock()
+            .free
+            .split_off(self.hardware.shape.reserved_regions);
         self.record().subtract(Stat::Regions, surplus.len());
-        self.record().subtract(Stat::Memory, self.region_size().saturating_mul(surplus.len()));
+        self.record().subtract(
+            Stat::Memory,
+            self.region_size().saturating_mul(surplus.len()),
+        );
     }
 
     fn region_size(&self) -> u32 {
@@ -127,7 +137,9 @@ impl<H: Handler> Live<'_, H> {
         let scatter = Scatter::new(hardware.dma, pages as usize, reclaim)?;
         let _scope = NoIo::enter();
         // SAFETY: The gate keeps the PD.
-        let mr = from_err_ptr(unsafe { bindings::ib_alloc_mr(hardware.pd, bindings::IB_MR_TYPE_MEM_REG, pages) });
+        let mr = from_err_ptr(unsafe {
+            bindings::ib_alloc_mr(hardware.pd, bindings::IB_MR_TYPE_MEM_REG, pages)
+        });
         trace::rpcrdma_mr_alloc(record, mr.err().map_or(0, Error::to_errno));
         // Whatever the device lacks, it may have it later.
         let mr = mr.map_err(|_| ENOMEM)?;
@@ -172,7 +184,9 @@ impl<H: Handler> Live<'_, H> {
         let (mr, scatter) = (region.mr, &mut region.scatter);
         let mut room = self.hardware.shape.region_pages as usize;
         // A region is a list of whole pages, so it ends at the first gap.
-        while let Some(next) = memory.next_if(|next| scatter.continues(next) && next.pages().count() <= room) {
+        while let Some(next) =
+            memory.next_if(|next| scatter.continues(next) && next.pages().count() <= room)
+        {
             room = room.saturating_sub(next.pages().count());
             scatter.push(&next, reclaim)?;
         }
@@ -182,7 +196,9 @@ impl<H: Handler> Live<'_, H> {
         let (list, count) = (entries.as_mut_ptr(), c_int::try_from(entries.len())?);
 
         // SAFETY: The region is invalid and nobody else has it. The entries are mapped.
-        let described = unsafe { bindings::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) };
+        let described = unsafe {
+            bindings::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint)
+        };
         if described != count {
             return Err(EIO);
         }
@@ -201,7 +217,11 @@ impl<H: Handler> Live<'_, H> {
         trace::rpcrdma_mr_fastreg(self.record(), tag, region.key, length, count.unsigned_abs());
         self.record().count(Stat::Registrations);
         let handle = region.key;
-        Ok(Segment { handle, length, offset })
+        Ok(Segment {
+            handle,
+            length,
+            offset,
+        })
     }
 
     /// Unmaps `regions`, releases their pages and keeps them for reuse.
@@ -224,7 +244,10 @@ impl<H: Handler> Live<'_, H> {
         if loan.connection != record.id() {
             return self.fail(Cause::Post(EINVAL));
         }
-        let mut lent = loan.place.map(|place| self.regions.lock().vacate(place)).unwrap_or_default();
+        let mut lent = loan
+            .place
+            .map(|place| self.regions.lock().vacate(place))
+            .unwrap_or_default();
         let mut key = message.take_invalidated(record.id());
 
         let (mut valid, mut invalid) = (Queue::default(), Queue::default());

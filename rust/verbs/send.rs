@@ -104,7 +104,10 @@ impl<H: Handler> Connection<H> {
     /// The queue pair must be gone.
     pub(super) unsafe fn abandon(&self, mut chains: Queue<Chain<H::Token>>) {
         for mut chain in chains.drain() {
-            let (tag, outcome) = (chain.tag, mem::replace(&mut chain.outcome, Outcome::Nothing));
+            let (tag, outcome) = (
+                chain.tag,
+                mem::replace(&mut chain.outcome, Outcome::Nothing),
+            );
             drop(chain);
             if let Outcome::Fence(message) = outcome {
                 // SAFETY: The chain held the loan's last regions, which are now gone too.
@@ -121,7 +124,10 @@ impl<H: Handler> Live<'_, H> {
     }
 
     pub(super) fn reserve_chains(&self) -> Result {
-        (0..RESERVE).try_for_each(|_| self.create_chain(Reclaim::Wait).map(|chain| self.keep_chain(chain)))
+        (0..RESERVE).try_for_each(|_| {
+            self.create_chain(Reclaim::Wait)
+                .map(|chain| self.keep_chain(chain))
+        })
     }
 
     fn create_chain(&self, reclaim: Reclaim) -> Result<Item<Chain<H::Token>>> {
@@ -150,7 +156,8 @@ impl<H: Handler> Live<'_, H> {
         let surplus = queue.free.split_off(keep);
         drop(queue);
         let size = self.hardware.shape.send_size;
-        self.record().subtract(Stat::Memory, size.saturating_mul(surplus.len()));
+        self.record()
+            .subtract(Stat::Memory, size.saturating_mul(surplus.len()));
     }
 
     /// Posts a chain of at least one and at most [`Self::longest_chain`] entries, now or later.
@@ -175,14 +182,19 @@ impl<H: Handler> Live<'_, H> {
             let room = self.hardware.send_depth.saturating_sub(queue.used);
             match queue.backlog.pop_front() {
                 Some(chain) if chain.entries() <= room => self.post(&mut queue, chain, room),
-                Some(chain) => break queue.backlog.push_front(chain),
+                Some(chain) => {
+                    queue.backlog.push_front(chain);
+                    break;
+                }
                 None => break,
             }
         }
         self.record().set(Stat::SendQueueInUse, queue.used);
-        self.record().set(Stat::SendQueueBacklog, queue.backlog.len());
+        self.record()
+            .set(Stat::SendQueueBacklog, queue.backlog.len());
 
-        let congested = !queue.backlog.is_empty() || queue.writing > self.hardware.shape.write_budget;
+        let congested =
+            !queue.backlog.is_empty() || queue.writing > self.hardware.shape.write_budget;
         if congested != self.is_congested() {
             self.congested.xchg(congested, Full);
             drop(queue);
@@ -220,8 +232,14 @@ impl<H: Handler> Live<'_, H> {
     /// Retires the oldest signalled chain of a lane, with the unsignalled ones before it.
     fn complete(&self, mut queue: SpinLockGuard<'_, SendQueue<H::Token>>, read: bool) {
         let mut chain = loop {
-            let lane = if read { &mut queue.reading } else { &mut queue.sent };
-            let Some(chain) = lane.pop_front() else { return };
+            let lane = if read {
+                &mut queue.reading
+            } else {
+                &mut queue.sent
+            };
+            let Some(chain) = lane.pop_front() else {
+                return;
+            };
             queue.used = queue.used.saturating_sub(chain.entries());
             if chain.signalled {
                 break chain;
@@ -254,10 +272,16 @@ impl<H: Handler> Live<'_, H> {
 /// # Safety
 ///
 /// Only for the callback of a CQ whose context is a live `Connection<H>`.
-pub(super) unsafe extern "C" fn done<H: Handler, const READ: bool>(cq: *mut bindings::ib_cq, completion: *mut bindings::ib_wc) {
+pub(super) unsafe extern "C" fn done<H: Handler, const READ: bool>(
+    cq: *mut bindings::ib_cq,
+    completion: *mut bindings::ib_wc,
+) {
     // SAFETY: By the contract.
-    let (connection, completion) = unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
-    let Some(live) = connection.enter() else { return };
+    let (connection, completion) =
+        unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
+    let Some(live) = connection.enter() else {
+        return;
+    };
     let mut queue = live.sends.lock();
     if queue.broken {
         return;

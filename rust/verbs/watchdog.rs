@@ -53,7 +53,9 @@ impl<H: Handler> Connection<H> {
 
     fn watch(&self, waiting: Option<Waiting>) {
         let (record, state, now) = (self.record(), &self.watchdog, time::now().as_secs());
-        let ended = record.get(Stat::Replies).wrapping_add(record.get(Stat::Errors));
+        let ended = record
+            .get(Stat::Replies)
+            .wrapping_add(record.get(Stat::Errors));
         let moved = state.ended.xchg(ended, Relaxed) != ended;
         let since = state.since.load(Relaxed);
         match waiting {
