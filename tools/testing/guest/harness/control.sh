@@ -98,6 +98,8 @@ run_cases() {
 		# In the background, because "set -e" has no effect to the left of "||".
 		"$name" &
 		wait $! && status=0 || status=$?
+		# The function may have left a line unfinished.
+		echo
 		case $status in
 		0) echo "ok $name" ;;
 		4) echo "ok $name # SKIP" ;;

@@ -63,11 +63,14 @@ set +e
 
 # Run one command line with the harness, the current test's file and its variables loaded.
 run() (
+	# shellcheck source=lib.sh
 	source /src/tools/testing/guest/harness/lib.sh
+	# shellcheck source=/dev/null
 	source /run/lab/env
 	set -eEu -o pipefail
 	shopt -s inherit_errexit
 	trap 'echo "${BASH_SOURCE##*/}:$LINENO: status $?: ${BASH_COMMAND%%[[:cntrl:]]*}" >&2; exit 1' ERR
+	# shellcheck source=/dev/null
 	[[ ! ${LAB_FILE-} ]] || source "$LAB_FILE"
 	eval "$1"
 ) </dev/null

@@ -46,6 +46,7 @@ pub fn link_target(len: usize) -> String {
 
 /// The files and their handles, which nfsd makes alike for every NFS version.
 pub struct Export {
+    server: IpAddr,
     pub path: PathBuf,
     /// The contents of the file `data`.
     pub contents: Vec<u8>,
@@ -87,6 +88,7 @@ impl Export {
             links.push((len, handle(&name)?));
         }
         let export = Self {
+            server,
             directory: handle("")?,
             data: handle("data")?,
             scratch: handle("scratch")?,
@@ -94,18 +96,21 @@ impl Export {
             contents,
             path,
         };
-        export.await_grace(&mut tcp)?;
+        export.await_grace()?;
         Ok(export)
     }
 
+    /// Checks the Reply that nfsd gives when RDMA has no part in it.
+    pub fn check_over_tcp(&self, rpc: &Rpc) -> Result {
+        let reply = Tcp::connect(self.server)?.call(&rpc.call.bytes)?;
+        rpc.reply.check("the Reply over TCP", &reply)
+    }
+
     /// NFSv4 refuses the anonymous stateid during the grace period.
-    fn await_grace(&self, tcp: &mut Tcp) -> Result {
+    fn await_grace(&self) -> Result {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let rpc = Rpc::new(self, Version::V4, Op::Read(0, 4));
-            let read = rpc
-                .reply
-                .check("READ over TCP", &tcp.call(&rpc.call.bytes)?);
+            let read = self.check_over_tcp(&Rpc::new(self, Version::V4, Op::Read(0, 4)));
             if read.is_ok() || Instant::now() > deadline {
                 return read;
             }

@@ -8,6 +8,7 @@ use crate::{
 };
 use std::{
     collections::VecDeque,
+    mem,
     net::SocketAddr,
     ops::Range,
     rc::Rc,
@@ -45,6 +46,8 @@ pub struct Link {
     unfinished: usize,
     closed: Option<String>,
     held: bool,
+    /// See [`Self::nudge`]: when to do so next, and how.
+    nudge: Option<(Instant, Work)>,
     /// Whether the device has memory windows. rxe lets a peer invalidate nothing else.
     pub has_windows: bool,
     /// Stops Receives from being posted again.
@@ -79,6 +82,7 @@ impl Link {
             unfinished: 0,
             closed: None,
             held: false,
+            nudge: None,
             has_windows,
             frozen: false,
             theirs: Params::new(&[]),
@@ -87,16 +91,33 @@ impl Link {
         Ok(link)
     }
 
+    fn request(to: SocketAddr, params: &Params, queues: Queues, hold: bool) -> Result<Self> {
+        for _ in 0..8 {
+            let end = Endpoint::resolve_address(to)?;
+            next_event(&end, &[event::ADDR_RESOLVED])?;
+            end.resolve_route()?;
+            next_event(&end, &[event::ROUTE_RESOLVED])?;
+            let link = Self::new(end, queues)?;
+            if link.end.connect(params, hold)? {
+                return Ok(link);
+            }
+        }
+        fail!("found no free local port")
+    }
+
     /// Connects. With `hold`, a RoCE server sees ESTABLISHED only after [`Self::establish`].
     pub fn connect(to: SocketAddr, params: &Params, queues: Queues, hold: bool) -> Result<Self> {
-        let end = Endpoint::resolve_address(to)?;
-        next_event(&end, &[event::ADDR_RESOLVED])?;
-        end.resolve_route()?;
-        next_event(&end, &[event::ROUTE_RESOLVED])?;
-        let mut link = Self::new(end, queues)?;
-        link.end.connect(params, hold)?;
+        let mut link = Self::request(to, params, queues, hold)?;
         let answer = next_event(&link.end, &[event::ESTABLISHED, event::CONNECT_RESPONSE])?;
         link.theirs = answer.params;
+        if link.end.is_iwarp() {
+            // rdma_cm reports these two the other way round from RoCE.
+            mem::swap(
+                &mut link.theirs.inbound_reads,
+                &mut link.theirs.outbound_reads,
+            );
+            link.nudge = Some((Instant::now() + QUIET, Work::Write { key: 0, address: 0 }));
+        }
         link.held = answer.kind == event::CONNECT_RESPONSE;
         if link.held {
             link.end.ready()?;
@@ -105,7 +126,7 @@ impl Link {
     }
 
     pub fn establish(&mut self) -> Result {
-        if std::mem::take(&mut self.held) {
+        if mem::take(&mut self.held) {
             self.end.establish()?;
         }
         Ok(())
@@ -115,6 +136,9 @@ impl Link {
         let mut link = Self::new(end, queues)?;
         link.theirs = theirs;
         link.end.accept(ours)?;
+        if link.end.is_iwarp() {
+            link.nudge = Some((Instant::now() + QUIET, Work::Read { key: 0, address: 0 }));
+        }
         Ok(link)
     }
 
@@ -142,6 +166,7 @@ impl Link {
             } else if done.id == SEND_QUEUE {
                 self.unfinished -= 1;
             } else {
+                self.nudge = None;
                 self.inbox.push_back(Message {
                     bytes: self.receives.copy(self.slot(done.id, done.len as usize)),
                     invalidated: done.invalidated(),
@@ -152,6 +177,22 @@ impl Link {
             }
         }
         self.closed = self.closed.take().or(ended);
+        Ok(())
+    }
+
+    /// siw accepts a connection before it watches the socket, and leaves a Send that comes in
+    /// between unread until more bytes arrive. So until a first message is heard, a client makes
+    /// empty Writes, and a server makes empty Reads for the sake of their responses. Neither
+    /// completes at the other end, so neither can wake a module that has lost a message.
+    fn nudge(&mut self) -> Result {
+        let now = Instant::now();
+        if let Some((due, work)) = self.nudge {
+            if now >= due && self.unfinished == 0 {
+                self.receives.post(SEND_QUEUE, 0..0, work)?;
+                self.unfinished += 1;
+                self.nudge = Some((now + QUIET, work));
+            }
+        }
         Ok(())
     }
 
@@ -166,8 +207,9 @@ impl Link {
             if let Some(why) = &self.closed {
                 return Err(Stop::Closed(why.clone()));
             }
+            self.nudge()?;
             match deadline.checked_duration_since(Instant::now()) {
-                Some(left) => self.end.wait(left)?,
+                Some(left) => self.end.wait(left.min(QUIET))?,
                 None => return Ok(false),
             }
         }

@@ -40,6 +40,7 @@ const ANONYMOUS_STATEID: [u32; 4] = [0; 4];
 const UNSTABLE: u32 = 0;
 const NF4LNK: u32 = 5;
 const ERR_ISDIR: u32 = 21;
+const ERR_BADXDR: u32 = 10036;
 const GARBAGE_ARGS: u32 = 4;
 
 /// A new XID. The process id keeps runs apart in nfsd's reply cache.
@@ -132,12 +133,17 @@ impl Rpc {
         }
     }
 
-    /// Expects GARBAGE_ARGS, and no effect, in place of the results.
-    pub fn garbage(mut self) -> Self {
-        self.reply = Stream::default();
-        self.reply.words(&[self.xid, REPLY, 0, 0, 0, GARBAGE_ARGS]);
-        self.effects.clear();
-        self
+    /// A Call whose arguments will be spoiled, so that nfsd must say it cannot decode them.
+    pub fn garbage(export: &Export, version: Version, op: Op) -> Self {
+        let mut rpc = Self::new(export, version, op);
+        rpc.reply = Stream::default();
+        rpc.reply.words(&[rpc.xid, REPLY, 0, 0, 0]);
+        match version {
+            Version::V3 => rpc.reply.words(&[GARBAGE_ARGS]),
+            Version::V4 => rpc.reply.words(&[0, ERR_BADXDR]).unknown_rest(),
+        };
+        rpc.effects.clear();
+        rpc
     }
 
     fn new_data(&mut self, export: &Export, offset: usize, count: usize) -> Vec<u8> {

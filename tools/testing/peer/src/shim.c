@@ -112,6 +112,11 @@ int peer_address(struct peer *p, const char *host, const char *port, bool listen
 	return ret;
 }
 
+bool peer_is_iwarp(struct peer *p)
+{
+	return p->id->verbs && p->id->verbs->device->transport_type == IBV_TRANSPORT_IWARP;
+}
+
 int peer_route(struct peer *p)
 {
 	return checked(rdma_resolve_route(p->id, RESOLVE_MS));

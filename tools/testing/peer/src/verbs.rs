@@ -107,6 +107,7 @@ unsafe extern "C" {
         port: *const c_char,
         listen: bool,
     ) -> c_int;
+    fn peer_is_iwarp(p: *mut c_void) -> bool;
     fn peer_route(p: *mut c_void) -> c_int;
     fn peer_create_qp(p: *mut c_void, sends: u32, receives: u32) -> c_int;
     fn peer_connect(p: *mut c_void, params: &Params, accept: bool, hold: bool) -> c_int;
@@ -206,6 +207,11 @@ impl Endpoint {
         check("resolving a route", unsafe { peer_route(self.raw()) }).map(drop)
     }
 
+    pub fn is_iwarp(&self) -> bool {
+        // SAFETY: The endpoint is open, by the type's invariant.
+        unsafe { peer_is_iwarp(self.raw()) }
+    }
+
     /// Returns whether the device has memory windows.
     pub fn create_queues(&self, sends: u32, receives: u32) -> Result<bool> {
         // SAFETY: The endpoint is open, by the type's invariant.
@@ -214,10 +220,16 @@ impl Endpoint {
     }
 
     /// With `hold`, RoCE stops at `CONNECT_RESPONSE` and waits for `ready` and `establish`.
-    pub fn connect(&self, params: &Params, hold: bool) -> Result {
+    ///
+    /// Returns false if the local port is taken: rdma_cm picks it without asking TCP, which siw
+    /// runs over.
+    pub fn connect(&self, params: &Params, hold: bool) -> Result<bool> {
         // SAFETY: The endpoint is open, and `Params` mirrors `struct peer_params`.
         let ret = unsafe { peer_connect(self.raw(), params, false, hold) };
-        check("connecting", ret).map(drop)
+        if io::Error::from_raw_os_error(-ret).kind() == io::ErrorKind::AddrInUse {
+            return Ok(false);
+        }
+        check("connecting", ret).map(|_| true)
     }
 
     pub fn accept(&self, params: &Params) -> Result {

@@ -178,7 +178,7 @@ fn write_lengths_overflow(export: &Export, client: &mut Client) -> Result {
 /// Were the count believed, stale server memory would be written to the file.
 fn read_chunk_too_short(export: &Export, client: &mut Client) -> Result {
     for version in VERSIONS {
-        let rpc = Rpc::new(export, version, Write(0, 8192)).garbage();
+        let rpc = Rpc::garbage(export, version, Write(0, 8192));
         let mut call = client.prepare(rpc, &shape().read_chunk(1))?;
         call.header.reads[0].1.length = 100;
         client.exchange(&call).context(format!("{version:?}"))?;

@@ -147,12 +147,12 @@ fn xid_mismatch_long_call(_: &Export, client: &mut Client) -> Result {
 }
 
 /// Cuts a header that has all three lists at every word, and within its last word.
-fn truncated_lists(export: &Export, client: &mut Client) -> Result {
+fn truncated_lists(_: &Export, client: &mut Client) -> Result {
     let shape = shape()
         .long_call(2)
         .write_chunk(&[64, 64])
         .reply_chunk(&[512]);
-    let call = client.prepare(Rpc::new(export, V3, Read(0, 128)), &shape)?;
+    let call = client.prepare(Rpc::null(), &shape)?;
     let whole = call.bytes();
     for len in (MIN_HEADER..whole.len())
         .step_by(4)
@@ -193,7 +193,7 @@ fn endless_lists(_: &Export, client: &mut Client) -> Result {
 }
 
 fn garbage_arguments(export: &Export, client: &mut Client) -> Result {
-    let mut rpc = Rpc::new(export, V3, Read(0, 512)).garbage();
+    let mut rpc = Rpc::garbage(export, V3, Read(0, 512));
     rpc.call.bytes.truncate(rpc.call.bytes.len() - 8);
     client.call(rpc, &shape().write_chunk(&[512])).map(drop)
 }

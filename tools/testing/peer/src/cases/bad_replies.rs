@@ -68,14 +68,14 @@ fn fails(export: &Export, mount: &mut Mount, spoil: impl FnOnce(&Response) -> Ve
     Held::works(export, mount)
 }
 
-/// The client may drop the spoiled Reply or fail the RPC, but must not believe it.
+/// The client may drop the spoiled Reply, fail the RPC or resend it, but must not believe it.
 fn disbelieved(export: &Export, mount: &mut Mount, spoil: impl FnOnce(&mut Response)) -> Result {
     let held = Held::start(mount, 0)?;
     mount.relay.link()?.send(&spoiled(&held.response, spoil))?;
     if held.still_waits(mount)? {
         return held.complete(export, mount);
     }
-    held.fails(mount)?;
+    held.stays_unfooled(export, mount)?;
     Held::works(export, mount)
 }
 

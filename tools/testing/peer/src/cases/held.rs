@@ -25,6 +25,14 @@ pub struct Held {
     disconnects: usize,
 }
 
+fn check_data(export: &Export, buffer: &[u8], offset: usize) -> Result {
+    same_bytes(
+        "the data read",
+        buffer,
+        &export.contents[offset..offset + LEN],
+    )
+}
+
 /// Serves the mount until `job` ends with the data at `offset`, and returns its buffer.
 pub fn reads_right(
     export: &Export,
@@ -33,11 +41,7 @@ pub fn reads_right(
     offset: usize,
 ) -> Result<Vec<u8>> {
     let buffer = mount.finish(job)??;
-    same_bytes(
-        "the data read",
-        &buffer,
-        &export.contents[offset..offset + LEN],
-    )?;
+    check_data(export, &buffer, offset)?;
     Ok(buffer)
 }
 
@@ -61,8 +65,13 @@ impl Held {
 
     /// Watches for a while, and returns whether the client has done nothing.
     pub fn still_waits(&self, mount: &mut Mount) -> Result<bool> {
-        let silent = mount.watch()?.is_empty();
-        Ok(silent && !self.job.is_finished() && mount.relay.disconnects == self.disconnects)
+        let requests = mount.watch()?;
+        requests
+            .iter()
+            .try_for_each(|request| mount.relay.answer(request))?;
+        Ok(requests.is_empty()
+            && !self.job.is_finished()
+            && mount.relay.disconnects == self.disconnects)
     }
 
     /// Sends the true Reply, which must end the read.
@@ -85,6 +94,14 @@ impl Held {
     pub fn recovers(self, export: &Export, mount: &mut Mount) -> Result {
         mount.serve_until("a disconnect", |relay| relay.disconnects > self.disconnects)?;
         reads_right(export, mount, self.job, self.offset).map(drop)
+    }
+
+    /// The read must end with an error, or with the right data from a later Reply.
+    pub fn stays_unfooled(self, export: &Export, mount: &mut Mount) -> Result {
+        let Ok(buffer) = mount.finish(self.job)? else {
+            return Ok(());
+        };
+        check_data(export, &buffer, self.offset)
     }
 
     /// The read must end with EIO.

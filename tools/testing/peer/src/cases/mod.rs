@@ -128,10 +128,18 @@ fn both(export: &Export, client: &mut Client, op: Op, shape: &Shape) -> Result {
         .try_for_each(|&version| one(export, client, version, op, shape))
 }
 
-/// Runs several operations in one NFSv4 COMPOUND.
+/// Runs several operations in one NFSv4 COMPOUND. A failure says whether nfsd is to blame.
 fn compound(export: &Export, client: &mut Client, ops: &[Op], shape: &Shape) -> Result {
-    let answer = client.call(Rpc::compound(export, ops), shape);
-    answer.map(drop).context(format!("{ops:?}"))
+    let Err(stop) = client.call(Rpc::compound(export, ops), shape) else {
+        return Ok(());
+    };
+    let over_tcp = export.check_over_tcp(&Rpc::compound(export, ops));
+    let verdict = if over_tcp.is_ok() {
+        "right"
+    } else {
+        "also wrong"
+    };
+    Err(stop).context(format!("{ops:?}, which is {verdict} over TCP"))
 }
 
 /// Shows that a connection works, by moving data both ways in chunks.

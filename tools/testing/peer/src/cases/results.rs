@@ -7,14 +7,10 @@
 //! nfsd puts a later READ's data in the right place only if the READ before it ends in the last
 //! 16 bytes of a page, or is empty. The lengths in COMPOUNDs are chosen to suit.
 
-use super::{
-    both, case, compound, needs_payload, one, Bench,
-    Body::{Connects, Legal},
-    Case, POLICY,
-};
+use super::{both, case, compound, needs_payload, one, Body::Legal, Case, POLICY};
 use crate::{
     chunk::uneven,
-    client::{shape, Client, Options},
+    client::{shape, Client},
     export::{Export, DATA_SIZE, LINK_LENGTHS},
     nfs::{
         Op::{FailedRead, GetHandle, Read, ReadLink},
@@ -23,7 +19,6 @@ use crate::{
         VERSIONS,
     },
     outcome::{Context, Result, Stop},
-    tcp::Tcp,
     wire::MIN_HEADER,
 };
 
@@ -56,7 +51,7 @@ pub const CASES: &[Case] = &[
     case("several-reads-one-fails", "8166 4.3.2.2", Legal(several_reads_one_fails)),
     case("more-reads-than-chunks", "8267 6.4.1", Legal(more_reads_than_chunks)),
     case("most-write-chunks", POLICY, Legal(most_write_chunks)),
-    case("read-after-small-read", "8267 6.4.1", Connects(read_after_small_read)),
+    case("read-after-small-read", "8267 6.4.1", Legal(read_after_small_read)),
 ];
 
 /// An offset past the end of the data file, and aligned for direct I/O.
@@ -316,20 +311,17 @@ fn most_write_chunks(export: &Export, client: &mut Client) -> Result {
 }
 
 /// Skips while nfsd itself gets this COMPOUND wrong, as it shows over TCP.
-fn read_after_small_read(bench: &Bench) -> Result {
+fn read_after_small_read(export: &Export, client: &mut Client) -> Result {
     let ops = [Read(0, 101), Read(8192, 1001)];
-    let rpc = Rpc::compound(&bench.export, &ops);
-    let reply = Tcp::connect(bench.address.ip())?.call(&rpc.call.bytes)?;
-    if rpc.reply.check("the Reply", &reply).is_err() {
+    if export.check_over_tcp(&Rpc::compound(export, &ops)).is_err() {
         return Err(Stop::Skipped(
             "nfsd returns wrong bytes over TCP too".into(),
         ));
     }
-    let shape = shape().write_chunk(&[101]).write_chunk(&[1001]);
     compound(
-        &bench.export,
-        &mut bench.connect(&Options::default())?,
+        export,
+        client,
         &ops,
-        &shape,
+        &shape().write_chunk(&[101]).write_chunk(&[1001]),
     )
 }

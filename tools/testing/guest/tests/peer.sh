@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The user-space peer plays other vendors' clients, a broken client and a broken server.
+# Documentation/conformance.rst lists its cases.
+
+# shellcheck source=read.sh
+source /src/tools/testing/guest/tests/read.sh
+
+# The peer uses no reserved port, and its largest cases move 4 MiB at once.
+serve_peer() {
+	BLOCK_SIZE=4194304 start_nfsd
+	export_directory insecure
+	assert_module
+}
+
+# peer GROUP|CASE...
+peer() {
+	rpcrdma-peer "$SERVER:20049" "$EXPORT" / "$@"
+}
+
+#@ program=rpcrdma-peer ktap READ=splice,vector,direct
+#@ program=rpcrdma-peer ktap device=siw READ=vector
+#@ program=rpcrdma-peer ktap soak kernel=debug cpus=2 device=rxe,siw READ=splice,vector,direct
+results() {
+	select_read_path "$READ"
+	serve_peer
+	peer results
+	traced "nfsd_read_$READ" 100 || fail "nfsd did not take its $READ path"
+}
+
+#@ program=rpcrdma-peer ktap device=rxe,siw
+#@ program=rpcrdma-peer ktap soak kernel=debug cpus=2 device=rxe,siw
+legal_client() {
+	serve_peer
+	peer arguments connection
+}
+
+#@ program=rpcrdma-peer ktap kernel=debug cpus=2 device=rxe,siw
+broken_client() {
+	serve_peer
+	peer bad-headers bad-chunks overload
+}
+
+#@ program=rpcrdma-peer ktap kernel=debug cpus=2 device=rxe,siw
+broken_server() {
+	serve_peer
+	peer bad-replies grants fencing callbacks
+}
