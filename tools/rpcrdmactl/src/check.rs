@@ -1,0 +1,220 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command `check`: what is in order, what is not, and the fix.
+
+use crate::{
+    device::Port,
+    machine::Machine,
+    record::{Record, Snapshot},
+    server::Server,
+    text::{document, millis, plain},
+};
+use serde_json::{json, Value};
+use std::{
+    io::{self, Write},
+    net::IpAddr,
+};
+
+const OK: &str = "ok";
+const WARN: &str = "warn";
+const FAIL: &str = "fail";
+
+struct Finding {
+    status: &'static str,
+    subject: &'static str,
+    message: String,
+    fix: Option<String>,
+}
+
+pub struct Findings(Vec<Finding>);
+
+pub fn run(machine: &Machine, server: Option<&Server>) -> Findings {
+    let (mut findings, snapshot) = (Findings(Vec::new()), machine.snapshot());
+    match &snapshot {
+        Ok(_) => findings.ok("module", "the Rust rpcrdma module is loaded".into()),
+        Err(why) => findings.fault(FAIL, "module", why.what(), why.fix()),
+    }
+    let (snapshot, ports) = (snapshot.ok(), Port::all(machine));
+    findings.devices(&ports);
+    findings.listeners(machine, snapshot.as_ref(), &ports);
+    if let Some(server) = server {
+        findings.server(server, snapshot.as_ref(), &ports);
+    }
+    findings
+}
+
+fn add_link(interface: &str) -> String {
+    format!(
+        "load the adapter's RDMA driver, or add soft-RoCE with \
+         `rdma link add rxe0 type rxe netdev {interface}`"
+    )
+}
+
+fn activate(port: &Port) -> String {
+    match (&*port.state, port.interfaces.first()) {
+        ("INIT" | "ARMED", _) => "start a subnet manager, such as opensm, on the fabric".into(),
+        (_, Some(interface)) => format!("run `ip link set {interface} up` and check the cable"),
+        (_, None) => "bring its interface up and check the cable".into(),
+    }
+}
+
+impl Findings {
+    fn ok(&mut self, subject: &'static str, message: String) {
+        self.0.push(Finding {
+            status: OK,
+            subject,
+            message,
+            fix: None,
+        });
+    }
+
+    fn fault(&mut self, status: &'static str, subject: &'static str, message: String, fix: &str) {
+        self.0.push(Finding {
+            status,
+            subject,
+            message,
+            fix: Some(fix.into()),
+        });
+    }
+
+    fn devices(&mut self, ports: &[Port]) {
+        if ports.is_empty() {
+            let message = "there is no RDMA device".into();
+            self.fault(FAIL, "device", message, &add_link("INTERFACE"));
+        }
+        // A spare port with no cable is common.
+        let spare = ports.iter().any(Port::is_active);
+        for port in ports {
+            let is = format!("{} ({}) is {}", port.name, port.fabric, port.state);
+            let interfaces = Vec::from_iter(port.interfaces.iter().cloned()).join(", ");
+            if !port.is_active() {
+                let status = if spare { WARN } else { FAIL };
+                self.fault(status, "device", is, &activate(port));
+            } else if interfaces.is_empty() {
+                let fix = "give its interface an IP address; InfiniBand needs `modprobe ib_ipoib`";
+                self.fault(WARN, "device", format!("{is} with no interface"), fix);
+            } else {
+                self.ok("device", format!("{is} on {interfaces}"));
+            }
+        }
+    }
+
+    fn listeners(&mut self, machine: &Machine, snapshot: Option<&Snapshot>, ports: &[Port]) {
+        for listener in snapshot.iter().flat_map(|snapshot| &snapshot.listeners) {
+            let address = listener.text("address");
+            if listener.text("state") == "no_device" || ports.is_empty() {
+                let fix = "restore the device (see `rdma link`); the listener resumes by itself";
+                let message = format!("{address} has no RDMA device");
+                self.fault(FAIL, "listener", message, fix);
+            } else {
+                self.ok("listener", format!("nfsd listens on {address}"));
+            }
+        }
+        let portlist = machine.attribute("proc/fs/nfsd/portlist");
+        let on_rdma = portlist.lines().any(|line| line.starts_with("rdma "));
+        let threads = machine.attribute("proc/fs/nfsd/threads").parse::<u32>();
+        match (threads.is_ok_and(|threads| threads > 0), on_rdma) {
+            (true, false) => {
+                let fix = "run `echo rdma 20049 > /proc/fs/nfsd/portlist`, and set rdma=y under \
+                           [nfsd] in /etc/nfs.conf";
+                self.fault(WARN, "nfsd", "runs with no RDMA listener".into(), fix);
+            }
+            (false, true) => {
+                let message = "has an RDMA listener but no threads".into();
+                self.fault(FAIL, "nfsd", message, "run `rpc.nfsd 8`");
+            }
+            (true, true) => self.ok("nfsd", "runs with an RDMA listener".into()),
+            (false, false) => self.ok("nfsd", "is not serving here; a client needs none".into()),
+        }
+    }
+
+    fn server(&mut self, server: &Server, snapshot: Option<&Snapshot>, ports: &[Port]) {
+        let addresses = server.addresses().unwrap_or_else(|error| {
+            let message = format!("cannot resolve {}: {error}", server.host);
+            self.fault(FAIL, "route", message, "check the name, or give an address");
+            Vec::new()
+        });
+        for address in addresses {
+            self.route(server, address, ports);
+            let records = snapshot.into_iter().flat_map(Snapshot::connections);
+            self.history(records.filter(|record| {
+                record.text("role") == "client" && server.is_peer(address, record.text("peer"))
+            }));
+        }
+    }
+
+    fn route(&mut self, server: &Server, address: IpAddr, ports: &[Port]) {
+        let interface = match server.interface(address) {
+            Ok(interface) => interface,
+            Err(error) => {
+                let message = format!("cannot find a route to {address}: {error:#}");
+                let fix = "check `ip address` and `ip route`, from iproute2";
+                return self.fault(FAIL, "route", message, fix);
+            }
+        };
+        let via = format!("{address} is reached through {interface}");
+        let serving = ports.iter().filter(|p| p.interfaces.contains(&interface));
+        match serving.max_by_key(|port| port.is_active()) {
+            Some(port) if port.is_active() => self.ok("route", format!("{via} on {}", port.name)),
+            Some(port) => {
+                let message = format!("{via} on {}, which is {}", port.name, port.state);
+                self.fault(FAIL, "route", message, &activate(port));
+            }
+            None => {
+                let mut fix = "use the server's address on the RDMA network".to_owned();
+                if interface != "lo" {
+                    fix += &format!(", or {}", add_link(&interface));
+                }
+                let message = format!("{via}, which has no RDMA device");
+                self.fault(FAIL, "route", message, &fix);
+            }
+        }
+    }
+
+    /// Says how the connections to one server have fared. Only they show whether it listens.
+    fn history<'a>(&mut self, records: impl Iterator<Item = &'a Record>) {
+        let is_up = |record: &Record| record.text("state") == "established";
+        let telling = records.filter(|record| record.text("state") != "connecting");
+        let Some(record) = telling.max_by_key(|record| (is_up(record), record.id())) else {
+            return;
+        };
+        let name = format!("{} to {}", record.id(), record.text("peer"));
+        if is_up(record) {
+            self.ok("connection", format!("{name} is established"));
+        } else if record.text("cause") != "closed" {
+            let ago = record.number("age_ms");
+            let ago = millis(ago.saturating_sub(record.number("lasted_ms")));
+            let reason = record.text("reason");
+            let (what, fix) = reason.split_once("; ").unwrap_or((reason, "see `dmesg`"));
+            let message = format!("{name} failed {ago} ago: {what}");
+            self.fault(WARN, "connection", message, fix);
+        }
+    }
+
+    pub fn failed(&self) -> bool {
+        self.0.iter().any(|finding| finding.status == FAIL)
+    }
+
+    pub fn write(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
+        if json {
+            let finding = |f: &Finding| {
+                json!({
+                    "status": f.status,
+                    "subject": f.subject,
+                    "message": f.message,
+                    "fix": f.fix,
+                })
+            };
+            let findings: Value = self.0.iter().map(finding).collect();
+            return document(json!({"ok": !self.failed(), "findings": findings}), out);
+        }
+        for finding in &self.0 {
+            let (status, subject) = (finding.status, finding.subject);
+            writeln!(out, "{status:5} {subject}: {}", plain(&finding.message))?;
+            if let Some(fix) = &finding.fix {
+                writeln!(out, "      fix: {}", plain(fix))?;
+            }
+        }
+        Ok(())
+    }
+}

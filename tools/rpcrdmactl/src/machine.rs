@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reading this machine's state, and saying why that fails.
+
+use crate::record::{Record, Snapshot};
+use anyhow::{ensure, Context, Result};
+use std::{
+    error, fmt, fs, io,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+const DEBUGFS: &str = "sys/kernel/debug";
+pub const RECORDS: &str = "sys/kernel/debug/rpcrdma";
+
+/// Why there are no records to read.
+#[derive(Debug)]
+pub enum Unavailable {
+    NotLoaded,
+    CModule,
+    NoDebugfs,
+    Denied,
+    Unreadable(io::Error),
+}
+
+impl Unavailable {
+    pub fn what(&self) -> String {
+        match self {
+            Self::NotLoaded => "the rpcrdma module is not loaded".into(),
+            Self::CModule => "the C rpcrdma module is loaded, and it keeps no records".into(),
+            Self::NoDebugfs => "an rpcrdma module is loaded, but debugfs is not mounted".into(),
+            Self::Denied => format!("no permission to read /{RECORDS}"),
+            Self::Unreadable(error) => format!("cannot read /{RECORDS}: {error}"),
+        }
+    }
+
+    pub fn fix(&self) -> &'static str {
+        match self {
+            Self::NotLoaded => "run `modprobe rpcrdma`",
+            Self::CModule => {
+                "with the Rust one installed (see `modinfo -n rpcrdma`), stop NFS over RDMA and \
+                 run `modprobe -r rpcrdma && modprobe rpcrdma`"
+            }
+            Self::NoDebugfs => "run `mount -t debugfs none /sys/kernel/debug`",
+            Self::Denied => "run this as root",
+            Self::Unreadable(_) => "try again, and look at `dmesg`",
+        }
+    }
+}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; {}", self.what(), self.fix())
+    }
+}
+
+impl error::Error for Unavailable {}
+
+/// The directory that holds `sys` and `proc`.
+pub struct Machine(PathBuf);
+
+impl Machine {
+    pub fn new(root: PathBuf) -> Self {
+        Self(root)
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.0.join(path))?).into())
+    }
+
+    /// A one-line file, or nothing if it cannot be read.
+    pub fn attribute(&self, path: impl AsRef<Path>) -> String {
+        self.read(path).unwrap_or_default().trim().into()
+    }
+
+    /// The paths in a directory, sorted. There are none if it cannot be read.
+    pub fn entries(&self, path: impl AsRef<Path>) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.0.join(&path)).into_iter().flatten();
+        let paths = entries.flatten().map(|e| path.as_ref().join(e.file_name()));
+        let mut paths: Vec<_> = paths.collect();
+        paths.sort();
+        paths
+    }
+
+    fn records(&self, file: &str) -> Result<Vec<Record>, Unavailable> {
+        let error = match self.read(format!("{RECORDS}/{file}")) {
+            Ok(text) => return Ok(Record::parse_all(&text)),
+            Err(error) => error,
+        };
+        // A transport that is built in has sysctls, but is not listed as a module.
+        let signs = ["sys/module/rpcrdma", "proc/sys/sunrpc/svc_rdma"];
+        let loaded = signs.iter().any(|path| self.0.join(path).exists());
+        Err(match error.kind() {
+            _ if !loaded => Unavailable::NotLoaded,
+            io::ErrorKind::PermissionDenied => Unavailable::Denied,
+            io::ErrorKind::NotFound if self.entries(DEBUGFS).is_empty() => Unavailable::NoDebugfs,
+            io::ErrorKind::NotFound if !self.0.join(RECORDS).exists() => Unavailable::CModule,
+            _ => Unavailable::Unreadable(error),
+        })
+    }
+
+    pub fn open_connections(&self) -> Result<Vec<Record>, Unavailable> {
+        self.records("connections")
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot, Unavailable> {
+        // In this order, a connection that closes meanwhile is seen twice, not missed.
+        let mut open = self.open_connections()?;
+        let closed = self.records("closed")?;
+        open.retain(|open| closed.iter().all(|closed| closed.id() != open.id()));
+        Ok(Snapshot {
+            listeners: self.records("listeners")?,
+            open,
+            closed,
+        })
+    }
+}
+
+/// The last part of a path.
+pub fn base_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default();
+    name.to_string_lossy().into()
+}
+
+/// What a program prints. If it fails, the error is what it said.
+pub fn output(program: &str, args: &[&str]) -> Result<String> {
+    let output = Command::new(program).args(args).env("LC_ALL", "C").output();
+    let output = output.with_context(|| format!("cannot run {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{program}: {}", complaint.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
