@@ -1,26 +1,72 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# make [KDIR=<prepared kernel>] [O=<output folder>] [LLVM=1] [RPCRDMA_TEST=y] [target]
+# make [KDIR=<kernel headers>] [O=<output folder>] [LLVM=1] [RPCRDMA_TEST=y] [target]
+#
+# Documentation/install.rst describes the targets and the other variables.
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 O ?= $(CURDIR)
+METADATA ?= /var/cache/rpcrdma-rs
+DEPMOD ?= depmod
 
 out := $(abspath $(O))
+export PATH := $(PATH):/usr/sbin:/sbin
 
 # Kbuild would take O for the kernel's own output folder.
 MAKEOVERRIDES := $(filter-out O=%,$(MAKEOVERRIDES))
 unexport O
 
-kbuild = mkdir -p $(out) && $(MAKE) -C $(KDIR) M=$(CURDIR) \
-	$(if $(filter-out $(CURDIR),$(out)),MO=$(out))
+# The output of a command. If it fails, that output is make's only message.
+ask = $(call answer,$(shell $(1) 2>&1))
+answer = $(if $(filter 0,$(.SHELLSTATUS)),$(1),$(error $(1)))
 
-.PHONY: modules clean clippy compile-fail
+kernel = $(call ask,RUSTC='$(RUSTC)' BINDGEN='$(BINDGEN)' \
+	scripts/find-kernel.sh $(KDIR) $(abspath $(METADATA)))
 
-modules clean:
+module-dirs = M=$(CURDIR) $(if $(filter-out $(CURDIR),$(out)),MO=$(out))
+kbuild = mkdir -p $(out) && $(MAKE) -C $(kernel) $(module-dirs)
+
+.PHONY: modules clean clippy compile-fail rust-analyzer prepare install uninstall
+
+modules:
 	+$(kbuild) $@
+
+clean:
+	$(MAKE) -C $(KDIR) $(module-dirs) $@
 
 clippy:
 	+$(kbuild) CLIPPY=1 rustflags-lint=-Dwarnings rust/rpcrdma.o
 
 compile-fail: modules
 	+@$(kbuild) -s RPCRDMA_COMPILE_FAIL=y
+
+rust-analyzer:
+	+$(kbuild) rust/bindings/layout.o
+	+$(kbuild) $@
+	jq --arg src $(CURDIR) --arg out $(out) -f scripts/rust-analyzer.jq \
+		$(out)/rust-project.json > $(out)/.rust-project.json
+	mv $(out)/.rust-project.json $(out)/rust-project.json
+
+prepare:
+	+@scripts/prepare-debian.sh $(KDIR) $(METADATA)
+
+# Kbuild's modules_install is of no use with a distribution's headers: it skips depmod for want
+# of System.map, and tries to sign with a key that they do not have.
+release = $(if $(filter file,$(origin KDIR)),$(shell uname -r),$(headers-release))
+headers-release = $(call ask,cut -d'"' -f2 $(KDIR)/include/generated/utsrelease.h)
+built-release = $(firstword $(call ask,PATH='$(PATH)' modinfo -F vermagic $(out)/rpcrdma.ko))
+installed = $(DESTDIR)$(INSTALL_MOD_PATH)/lib/modules/$(release)/updates/rpcrdma.ko
+
+# A package runs depmod when it is installed, not when it is staged in DESTDIR.
+depmod = $(if $(DESTDIR),,$(DEPMOD) $(addprefix -b ,$(INSTALL_MOD_PATH)) $(release))
+
+# A module that exists is left as it is: it may have been signed, and root may have no rustc.
+install: $(if $(wildcard $(out)/rpcrdma.ko),$(filter modules,$(MAKECMDGOALS)),modules)
+	$(if $(filter $(release),$(built-release)),,$(error \
+		rpcrdma.ko was built for Linux $(built-release), not $(release): run make first))
+	install -D -m 644 $(out)/rpcrdma.ko $(installed)
+	$(depmod)
+
+uninstall:
+	rm -f $(installed)
+	$(depmod)

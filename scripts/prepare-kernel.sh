@@ -16,21 +16,31 @@ if (($# != 3)); then
 fi
 source=$1 headers=$2 output=$3
 
-for file in "$source/Kbuild" "$headers"/{.config,Module.symvers,include/generated/utsrelease.h}; do
+"$(dirname "$0")/check-kernel.sh" "$headers"
+for file in "$source/Kbuild" "$headers/Module.symvers"; do
 	if [[ ! -f $file ]]; then
 		echo "$0: $file is missing" >&2
 		exit 1
 	fi
 done
-if ! grep -qx CONFIG_RUST=y "$headers/.config"; then
-	echo "$0: the kernel of $headers was built without CONFIG_RUST" >&2
-	exit 1
-fi
 
 release=$(cut -d'"' -f2 "$headers/include/generated/utsrelease.h")
 mkdir -p "$output"
 cp "$headers"/{.config,Module.symvers} "$output"
 
-# Without a usable toolchain, olddefconfig would drop CONFIG_RUST silently.
-make -j"$(nproc)" -C "$source" O="$(realpath "$output")" KERNELRELEASE="$release" \
-	rustavailable olddefconfig modules_prepare
+# Debian names its compilers in this file.
+[[ ! -f $headers/.kernelvariables ]] || cp "$headers/.kernelvariables" "$output"
+
+kmake() {
+	make -C "$source" O="$(realpath "$output")" KERNELRELEASE="$release" "$@"
+}
+
+# Kconfig silently drops the options whose tools are missing, and some of them change structures.
+kmake rustavailable olddefconfig
+lost=$(grep '=[ym]$' "$headers/.config" | grep -vxFf "$output/.config" | cut -d= -f1 | xargs) || :
+if [[ $lost ]]; then
+	echo "$0: this source and these tools cannot reproduce $lost" >&2
+	exit 1
+fi
+
+kmake -j"$(nproc)" modules_prepare
