@@ -136,7 +136,8 @@ mod tests {
     fn rates_are_differences_by_id_with_the_busiest_first() {
         let before = Record::parse_all(
             "id: 1\ncalls: 9999\n\n\
-             id: 2\ncalls: 10\nreplies: 10\nlatency_sum_us: 9000\nwrite_chunk_bytes: 100\n\n\
+             id: 2\nrole: server\ncalls: 10\nreplies: 10\nlatency_sum_us: 9000\n\
+             write_chunk_bytes: 100\n\n\
              id: 3\ncalls: 7\n",
         );
         let now = Record::parse_all(
