@@ -188,6 +188,7 @@ impl<'a> ReadList<'a> {
             reader.present()?.then_some(())?;
             Some((Position::new(reader.word()?)?, Segment::parse(&mut reader)?))
         })
+        .fuse()
     }
 
     /// Whether the list has no segments.
@@ -250,6 +251,8 @@ impl<'a> Chunks<'a> {
             let size = (reader.word()? as usize).checked_mul(SEGMENT_SIZE)?;
             reader.take(size).map(WriteChunk)
         })
+        // The Reply chunk follows the list, and looks just like one more entry.
+        .fuse()
     }
 
     /// Whether all three lists are empty.

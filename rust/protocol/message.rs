@@ -43,7 +43,7 @@ pub struct Extent {
 }
 
 /// The shape of an `xdr_buf`, with no sum that overflows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Layout {
     head: u32,
     page_base: u32,

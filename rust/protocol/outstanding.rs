@@ -150,7 +150,7 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
     /// The slot that holds `xid`, or the empty one where it would go. Half the slots are empty.
     fn probe(&self, xid: Xid) -> usize {
         // XIDs count up in either byte order. Multiplying spreads both over the table.
-        let mixed = (xid.0 ^ xid.0.swap_bytes() >> 1).wrapping_mul(0x9e37_79b9);
+        let mixed = (xid.0 ^ (xid.0.swap_bytes() >> 1)).wrapping_mul(0x9e37_79b9);
         let mut index = self.wrap(mixed.rotate_left(16) as usize);
         while matches!(self.table.get(index), Some(Some(entry)) if entry.xid != xid) {
             index = self.wrap(index.wrapping_add(1));
