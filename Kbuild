@@ -1,6 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0
 
+# scripts/graft.sh copies this file into a kernel tree, where Kconfig decides.
+ifdef KBUILD_EXTMOD
 obj-m := rpcrdma.o
+else
+obj-$(CONFIG_SUNRPC_XPRT_RDMA) := rpcrdma.o
+RPCRDMA_TEST := $(CONFIG_SUNRPC_XPRT_RDMA_RUST_KUNIT_TEST)
+endif
 
 rpcrdma-y := rust/rpcrdma.o
 rpcrdma-y += $(addprefix rust/bindings/,events.o inline.o layout.o)

@@ -17,14 +17,14 @@ pub struct Check {
 }
 
 pub const CHECKS: [Check; 8] = [
-    Check::lint("lint/rustfmt", |root| lint(root, "rust_format")),
-    Check::lint("lint/clippy", |root| lint(root, "rust_tools")),
-    Check::lint("lint/clippy-module", |root| {
+    Check::plain("lint/rustfmt", |root| lint(root, "rust_format")),
+    Check::plain("lint/clippy", |root| lint(root, "rust_tools")),
+    Check::plain("lint/clippy-module", |root| {
         make(root, Kernel::Debug, "clippy")
     }),
-    Check::lint("lint/shellcheck", |root| lint(root, "shell")),
-    Check::lint("lint/checkpatch", |root| lint(root, "c_style")),
-    Check::lint("lint/docs", |root| lint(root, "docs")),
+    Check::plain("lint/shellcheck", |root| lint(root, "shell")),
+    Check::plain("lint/checkpatch", |root| lint(root, "c_style")),
+    Check::plain("lint/docs", |root| lint(root, "docs")),
     Check {
         name: "host/cargo",
         command: |root| {
@@ -54,7 +54,8 @@ fn make(root: &Root, kernel: Kernel, target: &str) -> Result<Command> {
 }
 
 impl Check {
-    const fn lint(name: &'static str, command: fn(&Root) -> Result<Command>) -> Self {
+    /// A check whose only result is its command's status.
+    pub const fn plain(name: &'static str, command: fn(&Root) -> Result<Command>) -> Self {
         Self {
             name,
             command,

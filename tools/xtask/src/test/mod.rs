@@ -5,6 +5,7 @@
 mod declare;
 mod guest;
 mod host;
+mod packages;
 mod report;
 
 use crate::{flags, machine::Engine, root::Root};
@@ -23,6 +24,9 @@ fn matches(pattern: &str, name: &str) -> bool {
 
 pub fn run(flags: &flags::Test) -> Result<ExitCode> {
     let mut checks: Vec<_> = host::CHECKS.iter().collect();
+    if flags.soak {
+        checks.extend(&packages::CHECKS);
+    }
     let mut tests = declare::discover(flags.module)?;
     tests.retain(|test| flags.soak || !test.soak);
 

@@ -1,0 +1,42 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Adds the transport to a kernel's source tree, or updates it there.
+# CONFIG_SUNRPC_XPRT_RDMA_RUST then builds it in place of the C one.
+#
+# Usage: graft.sh KERNEL_SOURCE
+
+set -euo pipefail
+top=$(realpath "$(dirname "$0")/..")
+code=net/sunrpc/xprtrdma_rust tests=tools/testing/selftests/net/rpcrdma
+
+refuse() {
+	echo "$*" >&2
+	exit 1
+}
+
+# edit FILE SCRIPT: apply a sed script, unless the file already mentions us.
+edit() {
+	local ours='xprtrdma_rust|net/rpcrdma'
+
+	grep -qE "$ours" "$1" || sed -i "$2" "$1"
+	grep -qE "$ours" "$1" || refuse "$1 is not as expected: cannot apply $2"
+}
+
+(($# == 1)) || refuse "usage: $0 KERNEL_SOURCE"
+[[ -d $1/net/sunrpc/xprtrdma && -d $1/rust/kernel ]] ||
+	refuse "$1 is not the source of a kernel with Rust support"
+cd "$1"
+
+# SUNRPC_XPRT_RDMA stays the transport's switch, because the NFS client tests it too.
+edit net/sunrpc/Kconfig "\$a\\\\nsource \"$code/Kconfig\""
+edit net/sunrpc/Makefile \
+	's|\(.*\)xprtrdma/$|ifdef CONFIG_SUNRPC_XPRT_RDMA_RUST\n\1xprtrdma_rust/\nelse\n&\nendif|'
+edit tools/testing/selftests/Makefile '\|^TARGETS += net/rds$|a TARGETS += net/rpcrdma'
+
+rm -rf $code $tests
+mkdir $code
+"$top/scripts/module-sources.sh" | (cd "$top" && xargs cp --parents -t "$OLDPWD/$code")
+cp "$top"/scripts/in-tree/{Kconfig,.kunitconfig} $code
+printf '%s\n' '# SPDX-License-Identifier: GPL-2.0' '/rust/bindings/generated*' >$code/.gitignore
+cp -r "$top/scripts/in-tree/selftest" $tests

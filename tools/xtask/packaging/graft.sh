@@ -1,0 +1,51 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# graft.sh KERNEL_SOURCE WORK: graft into a copy of the source, run checkpatch on the change, and
+# compile the transport built in and as a module. The rest of the kernel is not built.
+# shellcheck source=lib.sh
+source "${0%/*}/lib.sh"
+source=$1 tree=$2/linux build=$2/build
+code=net/sunrpc/xprtrdma_rust
+
+kmake() {
+	make -j"$(nproc)" -C "$tree" O="$build" "$@"
+}
+
+# What Kbuild would descend into under net/sunrpc.
+transports() {
+	# shellcheck disable=SC2016
+	make -s -f "$build/include/config/auto.conf" -f "$tree/net/sunrpc/Makefile" \
+		--eval='show: ; @echo $(filter xprtrdma%,$(obj-y) $(obj-m))' show
+}
+
+# The links are safe because the graft replaces files and never writes into one.
+rm -rf "$tree"
+mkdir -p "$2"
+cp -al "$source" "$tree"
+/src/scripts/graft.sh "$tree"
+/src/scripts/graft.sh "$tree"
+[[ $(grep -c $code "$tree/net/sunrpc/Kconfig") == 1 ]] || fail "a second graft added to the first"
+
+ln -sfn "$source" "$2/original"
+(cd "$2" && diff -urN original/ linux/ >graft.patch) || (($? == 1))
+"$tree/scripts/checkpatch.pl" --root="$tree" --no-signoff --show-types \
+	--ignore FILE_PATH_CHANGES "$2/graft.patch"
+make -s -C "$tree/tools/testing/selftests/net/rpcrdma" COLLECTION=net/rpcrdma emit_tests |
+	grep -x net/rpcrdma:round_trip.sh
+
+echo CONFIG_64BIT=y >/tmp/built-in
+configure "$build" "$tree/$code/.kunitconfig" /tmp/built-in
+kmake $code/
+[[ $(transports) == xprtrdma_rust/ ]] || fail "Kbuild would build $(transports)"
+objdump -h "$build/$code/rust/rpcrdma.o" >/tmp/sections
+grep initcall /tmp/sections
+grep kunit_test_suites /tmp/sections
+
+"$tree/scripts/config" --file "$build/.config" --module SUNRPC_XPRT_RDMA
+kmake $code/
+nm "$build/$code/rpcrdma.o" | grep -w init_module
+
+"$tree/scripts/config" --file "$build/.config" --disable SUNRPC_XPRT_RDMA_RUST
+kmake syncconfig
+[[ $(transports) == xprtrdma/ ]] || fail "Kbuild would build $(transports)"
