@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Host tests of `rust/protocol`.
+//!
+//! A seeded test that fails prints its seed, and `RPCRDMA_SEED=N` runs only that one.
+//! `RPCRDMA_SOAK=N` runs N times as many seeds.
+
+mod backoff;
+mod calls;
+mod credits;
+mod fuzz;
+mod header;
+mod memory;
+mod negotiate;
+mod replies;
+mod seeds;
+mod simulator;

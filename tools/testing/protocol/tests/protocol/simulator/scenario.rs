@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can happen, and how often it does in the run of one seed.
+
+use crate::seeds::skewed;
+use fastrand::Rng;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    StartCall,
+    StartCallback,
+    Connect,
+    SendCall,
+    SendCallback,
+    ReachServer,
+    ReachClient,
+    ServerReceives,
+    ClientReceives,
+    Reply,
+    PostAnswer,
+    AnswerCallback,
+    TimeOut,
+    Starve,
+    CancelCall,
+    CancelCallback,
+    /// Like `ServerReceives`, but some new Receives cannot be allocated.
+    ServerReceivesShort,
+    /// The server answers with an error.
+    Refuse,
+    DropCall,
+    DropCallback,
+    /// Both ends stand still for up to one and a half timeouts.
+    Stall,
+    Cut,
+    FailToConnect,
+}
+use Step::*;
+
+const LOAD: [Step; 2] = [StartCall, StartCallback];
+
+/// What the two ends do by themselves.
+pub const PROGRESS: [Step; 12] = [
+    Connect,
+    SendCall,
+    SendCallback,
+    ReachServer,
+    ReachClient,
+    ServerReceives,
+    ClientReceives,
+    Reply,
+    PostAnswer,
+    AnswerCallback,
+    TimeOut,
+    Starve,
+];
+
+/// Mishaps that must not cost the connection, with the greatest weight of each.
+pub const MISHAPS: [(Step, u32); 4] = [
+    (CancelCall, 300),
+    (CancelCallback, 300),
+    (ServerReceivesShort, 4000),
+    (Refuse, 300),
+];
+
+/// Faults that may.
+pub const FAULTS: [(Step, u32); 5] = [
+    (DropCall, 300),
+    (DropCallback, 300),
+    (Stall, 4),
+    (Cut, 4),
+    (FailToConnect, 1000),
+];
+
+/// A deliberate misuse of the accounts, which the checks must catch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    IgnoreStarvation,
+    CountFailedAllocations,
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    pub client_ceiling: u32,
+    pub server_ceiling: u32,
+    /// The most RPCs that the client has at once.
+    pub callers: usize,
+    pub first_xid: u32,
+    pub xid_period: u32,
+    /// The weights are far apart, so that each queue is the bottleneck in some runs.
+    pub weights: Vec<(Step, u32)>,
+    pub flaw: Option<Flaw>,
+}
+
+impl Scenario {
+    /// Each of `troubles` occurs in half of the scenarios.
+    pub fn new(rng: &mut Rng, troubles: &[(Step, u32)]) -> Self {
+        let ceiling = |rng: &mut Rng| [1, 2, 4, 31, 33, 100, 128, 1024][rng.usize(..8)];
+        let mut weights = Vec::new();
+        for &step in LOAD.iter().chain(&PROGRESS) {
+            weights.push((step, [30, 300, 1000, 1000][rng.usize(..4)]));
+        }
+        for &(step, most) in troubles {
+            weights.extend(rng.bool().then(|| (step, 1 + skewed(rng, most))));
+        }
+        Self {
+            client_ceiling: ceiling(rng),
+            server_ceiling: ceiling(rng),
+            callers: [1, 8, 50, 300][rng.usize(..4)],
+            first_xid: u32::MAX - rng.u32(..200),
+            xid_period: u32::MAX,
+            weights,
+            flaw: None,
+        }
+    }
+}

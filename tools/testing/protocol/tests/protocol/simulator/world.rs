@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A client and a server that use the accounts as the module does, one small step at a time.
+
+use super::{
+    ensure,
+    link::{Link, Packet, Request},
+    requester::{Requester, TIMEOUT},
+    scenario::{Flaw, Scenario, Step},
+    Outcome,
+};
+use fastrand::Rng;
+use rpcrdma_protocol::{
+    backoff::Backoff,
+    credits::{Grants, CLIENT_CALLBACKS, SERVER_CALLBACKS},
+    outstanding::Blocked,
+};
+use std::time::Duration;
+
+/// Why connections ended, and what else a run came across.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub timeouts: u32,
+    pub duplicates: u32,
+    pub starvations: u32,
+    pub cuts: u32,
+    pub waits: u32,
+    pub highest_grant: u32,
+}
+
+struct Connection {
+    to_server: Link,
+    to_client: Link,
+    grants: Grants,
+    /// Calls that nfsd has. Each holds its Receive.
+    serving: Vec<Request>,
+    /// Answers whose Receive is back, about to be posted by threads that race each other.
+    answers: Vec<Packet>,
+    /// Callbacks that the client's service has. Each holds its Receive.
+    called_back: Vec<Request>,
+    /// Calls that will never be answered, forward and back.
+    dropped: [u32; 2],
+}
+
+pub struct World<'a> {
+    scenario: &'a Scenario,
+    pub now: Duration,
+    pub calls: Requester,
+    pub callbacks: Requester,
+    connection: Option<Connection>,
+    backoff: Backoff,
+    connect_at: Duration,
+    pub tally: Tally,
+}
+
+fn take_any<T>(rng: &mut Rng, items: &mut Vec<T>) -> T {
+    items.swap_remove(rng.usize(..items.len()))
+}
+
+impl<'a> World<'a> {
+    pub fn new(scenario: &'a Scenario) -> Self {
+        // Both directions use the same XIDs (RFC 8167 2.4.1).
+        let requester = |ceiling| Requester::new(ceiling, scenario.first_xid, scenario.xid_period);
+        Self {
+            scenario,
+            now: Duration::ZERO,
+            calls: requester(scenario.client_ceiling),
+            callbacks: requester(SERVER_CALLBACKS),
+            connection: None,
+            backoff: Backoff::default(),
+            connect_at: Duration::ZERO,
+            tally: Tally::default(),
+        }
+    }
+
+    pub fn can(&self, step: Step) -> bool {
+        let due = |timer: Option<Duration>| timer.is_some_and(|at| at <= self.now);
+        let (calls, callbacks) = (&self.calls, &self.callbacks);
+        match (step, &self.connection) {
+            (Step::StartCall, _) => calls.live() < self.scenario.callers,
+            (Step::StartCallback, _) => callbacks.live() < 4,
+            (Step::CancelCall, _) => calls.live() > 0,
+            (Step::CancelCallback, _) => callbacks.live() > 0,
+            (Step::Stall, _) => true,
+            (Step::Connect | Step::FailToConnect, None) => due(Some(self.connect_at)),
+            (Step::Connect | Step::FailToConnect, Some(_)) | (_, None) => false,
+            (Step::Cut, _) => true,
+            (Step::TimeOut, _) => due(calls.timeout()) || due(callbacks.timeout()),
+            (Step::Starve, _) => due(calls.starvation()) || due(callbacks.starvation()),
+            (Step::SendCall, _) => calls.wants_to_send(),
+            (Step::SendCallback, _) => callbacks.wants_to_send(),
+            (Step::ReachServer, Some(c)) => !c.to_server.wire.is_empty(),
+            (Step::ReachClient, Some(c)) => !c.to_client.wire.is_empty(),
+            (Step::ServerReceives | Step::ServerReceivesShort, Some(c)) => {
+                !c.to_server.completed.is_empty()
+            }
+            (Step::ClientReceives, Some(c)) => !c.to_client.completed.is_empty(),
+            (Step::Reply | Step::Refuse | Step::DropCall, Some(c)) => !c.serving.is_empty(),
+            (Step::PostAnswer, Some(c)) => !c.answers.is_empty(),
+            (Step::AnswerCallback | Step::DropCallback, Some(c)) => !c.called_back.is_empty(),
+        }
+    }
+
+    /// When the next timer fires.
+    pub fn next_timer(&self) -> Option<Duration> {
+        let timers = [&self.calls, &self.callbacks].map(|r| [r.timeout(), r.starvation()]);
+        let connect = self.connection.is_none().then_some(self.connect_at);
+        timers
+            .into_iter()
+            .flatten()
+            .chain([connect])
+            .flatten()
+            .min()
+    }
+
+    pub fn take(&mut self, step: Step, rng: &mut Rng) -> Outcome {
+        self.now += Duration::from_micros(10);
+        match step {
+            Step::StartCall => self.calls.start(),
+            Step::StartCallback => self.callbacks.start(),
+            Step::CancelCall => self.calls.cancel(rng),
+            Step::CancelCallback => self.callbacks.cancel(rng),
+            Step::Stall => self.now += TIMEOUT * rng.u32(..150) / 100,
+            Step::Connect => self.connect(),
+            Step::FailToConnect => {
+                let failed_at = self.now + self.backoff.begin(self.now) * rng.u32(0..=1);
+                self.connect_at = failed_at + self.backoff.delay(failed_at);
+            }
+            Step::Cut => self.disconnect(|tally| &mut tally.cuts),
+            Step::TimeOut => self.disconnect(|tally| &mut tally.timeouts),
+            Step::Starve => self.disconnect(|tally| &mut tally.starvations),
+            Step::SendCall | Step::SendCallback => self.send(step == Step::SendCall)?,
+            _ => self.exchange(step, rng)?,
+        }
+        if self.scenario.flaw != Some(Flaw::IgnoreStarvation) {
+            self.calls.watch_starvation(self.now);
+            self.callbacks.watch_starvation(self.now);
+        }
+        self.check()
+    }
+
+    fn connect(&mut self) {
+        self.backoff.begin(self.now);
+        let grants = Grants::new(self.scenario.server_ceiling);
+        let link = |posted| Link {
+            posted,
+            ..Default::default()
+        };
+        self.connection = Some(Connection {
+            to_server: link(grants.receives()),
+            to_client: link(CLIENT_CALLBACKS + 1),
+            grants,
+            serving: Vec::new(),
+            answers: Vec::new(),
+            called_back: Vec::new(),
+            dropped: [0; 2],
+        });
+    }
+
+    fn disconnect(&mut self, cause: fn(&mut Tally) -> &mut u32) {
+        *cause(&mut self.tally) += 1;
+        self.connection = None;
+        self.calls.disconnect();
+        self.callbacks.disconnect();
+        self.connect_at = self.now + self.backoff.delay(self.now);
+    }
+
+    fn send(&mut self, forward: bool) -> Outcome {
+        let c = self.connection.as_mut().unwrap();
+        let requester = match forward {
+            true => &mut self.calls,
+            false => &mut self.callbacks,
+        };
+        match requester.admit() {
+            Err(Blocked::NoCredit) => self.tally.waits += 1,
+            Err(Blocked::Duplicate) => self.disconnect(|tally| &mut tally.duplicates),
+            Ok(()) if forward => {
+                let wanted = requester.table.open() + CLIENT_CALLBACKS + 1;
+                let present = c.to_client.receives() + c.called_back.len() as u32;
+                c.to_client.posted += wanted.saturating_sub(present);
+                let request = requester.send(self.now)?;
+                c.to_server.wire.push_back(Packet::Call(request));
+            }
+            Ok(()) => {
+                let request = requester.send(self.now)?;
+                c.to_client.wire.push_back(Packet::Call(request));
+            }
+        }
+        Ok(())
+    }
+
+    /// The steps that take a message on from the wire to its answer.
+    fn exchange(&mut self, step: Step, rng: &mut Rng) -> Outcome {
+        let (c, flaw) = (self.connection.as_mut().unwrap(), self.scenario.flaw);
+        match step {
+            Step::ReachServer => c.to_server.deliver(),
+            Step::ReachClient => c.to_client.deliver(),
+            Step::ServerReceives | Step::ServerReceivesShort => {
+                match c.to_server.completed.pop_front().unwrap() {
+                    Packet::Call(request) => {
+                        let wanted = c.grants.arrive();
+                        let added = match step {
+                            Step::ServerReceives => wanted,
+                            _ => rng.u32(0..=wanted / 2),
+                        };
+                        c.to_server.posted += added;
+                        c.grants.added(match flaw {
+                            Some(Flaw::CountFailedAllocations) => wanted,
+                            _ => added,
+                        });
+                        c.serving.push(request);
+                    }
+                    Packet::Answer(request, grant) => {
+                        c.to_server.posted += 1;
+                        self.callbacks.answer(request, grant)?;
+                    }
+                }
+            }
+            Step::Reply | Step::Refuse | Step::DropCall => {
+                let request = take_any(rng, &mut c.serving);
+                let grant = c.grants.grant();
+                self.tally.highest_grant = self.tally.highest_grant.max(grant);
+                c.to_server.posted += 1;
+                c.grants.release();
+                match step {
+                    Step::Reply => c.answers.push(Packet::Answer(request, Some(grant))),
+                    Step::Refuse => c.answers.push(Packet::Answer(request, None)),
+                    _ => c.dropped[0] += 1,
+                }
+            }
+            Step::PostAnswer => c.to_client.wire.push_back(take_any(rng, &mut c.answers)),
+            Step::ClientReceives => match c.to_client.completed.pop_front().unwrap() {
+                Packet::Call(request) => c.called_back.push(request),
+                // The Reply keeps its buffer, and the next Call posts another.
+                Packet::Answer(request, grant) => {
+                    self.backoff.reset();
+                    self.calls.answer(request, grant)?;
+                }
+            },
+            Step::AnswerCallback | Step::DropCallback => {
+                let request = take_any(rng, &mut c.called_back);
+                c.to_client.posted += 1;
+                let answer = Packet::Answer(request, Some(CLIENT_CALLBACKS));
+                match step {
+                    Step::AnswerCallback => c.to_server.wire.push_back(answer),
+                    _ => c.dropped[1] += 1,
+                }
+            }
+            _ => unreachable!("{step:?}"),
+        }
+        Ok(())
+    }
+
+    /// What must hold after every step.
+    fn check(&self) -> Outcome {
+        self.calls.check()?;
+        self.callbacks.check()?;
+        let Some(c) = &self.connection else {
+            return Ok(());
+        };
+        c.to_server.check("server")?;
+        c.to_client.check("client")?;
+
+        let (grants, held) = (c.grants, c.serving.len() as u32);
+        let real = c.to_server.receives() + held;
+        ensure!(
+            (grants.held(), grants.receives()) == (held, real),
+            "the account is wrong: {grants:?}, with {held} Calls in {real} Receives"
+        );
+        ensure!(
+            grants.grant() + SERVER_CALLBACKS <= real,
+            "a grant of {} stands on {real} Receives",
+            grants.grant()
+        );
+        let ceiling = self.scenario.server_ceiling;
+        ensure!(
+            grants.grant() <= ceiling && real <= ceiling + Grants::HEADROOM,
+            "the server exceeds its ceiling: {grants:?}"
+        );
+        let depth = self.scenario.client_ceiling + CLIENT_CALLBACKS + 1;
+        ensure!(
+            c.to_client.receives() <= depth,
+            "the client's Receive Queue overflows"
+        );
+        Ok(())
+    }
+
+    /// What must hold when nothing more will ever happen.
+    pub fn check_rest(&self) -> Outcome {
+        let dropped = self.connection.as_ref().map_or([0; 2], |c| c.dropped);
+        for (requester, dropped) in [&self.calls, &self.callbacks].into_iter().zip(dropped) {
+            let (started, ended) = (requester.started, requester.ended);
+            ensure!(started == ended, "wedged: {ended} of {started} RPCs end");
+            let open = requester.table.open();
+            ensure!(
+                open == dropped,
+                "{open} credits never return, but {dropped} Calls were dropped"
+            );
+        }
+        Ok(())
+    }
+}
