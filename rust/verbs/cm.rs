@@ -4,6 +4,7 @@
 
 use super::{
     device::{InboundDepth, Limits, OutboundDepth},
+    driver,
     hardware::Resources,
     watchdog::TICK,
     Connection, Handler, Owner,
@@ -202,7 +203,7 @@ impl<H: Handler> Owner<H> {
             let id = self.opened(resources)?;
             let mut parameters = parameters(private_data, inbound, OutboundDepth::NONE);
             // SAFETY: The id is live and has a QP, and the parameters are copied.
-            match to_result(unsafe { bindings::rdma_connect(id, &mut parameters) }) {
+            match to_result(unsafe { driver::rdma_connect(id, &mut parameters) }) {
                 Ok(()) => Ok(()),
                 // siw makes its TCP connection before it returns.
                 Err(ECONNREFUSED | ECONNRESET) => Err(Cause::Refused),
@@ -230,7 +231,7 @@ impl<H: Handler> Owner<H> {
             // are copied.
             let status = unsafe {
                 bindings::rdma_lock_handler(id);
-                let status = bindings::rdma_accept(id, &mut parameters);
+                let status = driver::rdma_accept(id, &mut parameters);
                 bindings::rdma_unlock_handler(id);
                 status
             };

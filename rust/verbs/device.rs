@@ -68,6 +68,8 @@ impl Limits {
             let iwarp = bindings::rdma_protocol_iwarp(device, (*id).port_num);
             (&(*device).attrs, iwarp)
         };
+        #[cfg(rpcrdma_test)]
+        let attrs = &super::adapter::attributes(attrs);
         let fast_registration = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
         let depth = |limit: u32| u8::try_from(limit).unwrap_or(u8::MAX);
         let send_sges = attrs.max_send_sge.clamp(1, MAX_SGES);
@@ -97,7 +99,11 @@ static DEVICES: Atomic<u32> = Atomic::new(0);
 /// # Invariants
 ///
 /// The client is registered.
-pub(crate) struct Devices(Pin<KBox<Opaque<bindings::ib_client>>>);
+pub(crate) struct Devices {
+    client: Pin<KBox<Opaque<bindings::ib_client>>>,
+    #[cfg(rpcrdma_test)]
+    _controls: super::adapter::Controls,
+}
 
 // SAFETY: Any thread may unregister the client.
 unsafe impl Send for Devices {}
@@ -115,6 +121,8 @@ impl Devices {
             DEVICES.fetch_sub(1, Relaxed);
         }
 
+        #[cfg(rpcrdma_test)]
+        let _controls = super::adapter::Controls::new()?;
         let client = bindings::ib_client {
             name: c"rpcrdma".as_char_ptr(),
             add: Some(add),
@@ -124,7 +132,11 @@ impl Devices {
         let client = KBox::pin(Opaque::new(client), GFP_KERNEL)?;
         // SAFETY: The client is filled in, and stays pinned until it is unregistered.
         to_result(unsafe { bindings::ib_register_client(client.get()) })?;
-        Ok(Self(client))
+        Ok(Self {
+            client,
+            #[cfg(rpcrdma_test)]
+            _controls,
+        })
     }
 
     pub(crate) fn any() -> bool {
@@ -135,6 +147,6 @@ impl Devices {
 impl Drop for Devices {
     fn drop(&mut self) {
         // SAFETY: The client is registered.
-        unsafe { bindings::ib_unregister_client(self.0.get()) };
+        unsafe { bindings::ib_unregister_client(self.client.get()) };
     }
 }

@@ -2,6 +2,7 @@
 
 //! Mapping memory for a device. No other file calls the DMA API.
 
+use super::driver;
 use crate::{
     bindings::{self, scatterlist},
     os::{
@@ -53,7 +54,7 @@ impl Dma {
         // SAFETY: The device is live.
         let largest = unsafe {
             let segment = bindings::ib_dma_max_seg_size(device) as usize;
-            segment.min(bindings::rpcrdma_dma_max_mapping_size(device))
+            segment.min(driver::rpcrdma_dma_max_mapping_size(device))
         };
         // An entry's `struct page`s must be adjacent too, which classic SPARSEMEM does not promise.
         let adjacent = cfg!(any(CONFIG_SPARSEMEM_VMEMMAP, not(CONFIG_SPARSEMEM)));
@@ -66,9 +67,9 @@ impl Dma {
         let (start, len) = (buffer.as_mut_ptr().cast(), buffer.len());
         // SAFETY: The buffer is from kmalloc. A mapping alone makes the device do nothing.
         let address =
-            unsafe { bindings::ib_dma_map_single(self.device, start, len, direction.raw()) };
+            unsafe { driver::ib_dma_map_single(self.device, start, len, direction.raw()) };
         // SAFETY: The device is live.
-        if unsafe { bindings::ib_dma_mapping_error(self.device, address) } != 0 {
+        if unsafe { driver::ib_dma_mapping_error(self.device, address) } != 0 {
             return Err(ENOMEM);
         }
         Ok(Mapping {
@@ -86,7 +87,7 @@ impl Dma {
     /// The mapping and its buffer must exist, and nothing may refer to the buffer's bytes.
     pub(super) unsafe fn sync_for_cpu(self, address: u64, len: usize, direction: Direction) {
         // SAFETY: By the contract.
-        unsafe { bindings::ib_dma_sync_single_for_cpu(self.device, address, len, direction.raw()) };
+        unsafe { driver::ib_dma_sync_single_for_cpu(self.device, address, len, direction.raw()) };
     }
 
     /// Gives the device the first `len` bytes of the [`Mapping`] at `address`.
@@ -97,7 +98,7 @@ impl Dma {
     pub(super) unsafe fn sync_for_device(self, address: u64, len: usize, direction: Direction) {
         let direction = direction.raw();
         // SAFETY: By the contract.
-        unsafe { bindings::ib_dma_sync_single_for_device(self.device, address, len, direction) };
+        unsafe { driver::ib_dma_sync_single_for_device(self.device, address, len, direction) };
     }
 }
 
@@ -121,7 +122,7 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         let (device, direction) = (self.dma.device, self.direction.raw());
         // SAFETY: These are the arguments that it was mapped with.
-        unsafe { bindings::rpcrdma_dma_unmap_nosync(device, self.address, self.len, direction) };
+        unsafe { driver::rpcrdma_dma_unmap_nosync(device, self.address, self.len, direction) };
     }
 }
 
@@ -220,7 +221,7 @@ impl Scatter {
         // SAFETY: `list` is `count` entries, at least one, whose pages are held.
         let used = unsafe {
             bindings::sg_init_marker(list, count.unsigned_abs());
-            bindings::ib_dma_map_sg(self.dma.device, list, count, direction.raw())
+            driver::ib_dma_map_sg(self.dma.device, list, count, direction.raw())
         };
         let used = usize::try_from(used)
             .ok()
@@ -241,7 +242,7 @@ impl Scatter {
             let (list, count) = (entries.as_mut_ptr(), entries.len() as c_int);
             // SAFETY: These entries were mapped together, in this direction.
             unsafe {
-                bindings::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw())
+                driver::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw())
             };
         }
         for mut entry in self.entries.drain_all() {

@@ -2,7 +2,7 @@
 
 //! A connection's objects on the device: their sizes, creation and destruction.
 
-use super::{device::Limits, dma::Dma, receive, send, Connection, Handler};
+use super::{device::Limits, dma::Dma, driver, receive, send, Connection, Handler};
 use crate::{
     bindings,
     observe::{trace, Cause},
@@ -161,7 +161,7 @@ impl Resources {
         };
         // SAFETY: All three are live and on one device. The connection destroys the QP before it
         // goes itself.
-        to_result(unsafe { bindings::rdma_create_qp(id, pd, &mut attributes) })
+        to_result(unsafe { driver::rdma_create_qp(id, pd, &mut attributes) })
             .map_err(failed("create a queue pair"))?;
         // SAFETY: The id and the PD are live, and these fields do not change any more.
         let (qp, lkey) = unsafe { ((*id).qp, (*pd).local_dma_lkey) };

@@ -9,6 +9,8 @@
 //! Lock order: a connection's `resources` mutex, then rdma_cm's handler mutex, then a listener's
 //! `pending` mutex. The spinlocks of the queues are leaves, and never taken in interrupt context.
 
+#[cfg(rpcrdma_test)]
+mod adapter;
 mod batch;
 mod chain;
 mod cm;
@@ -23,6 +25,12 @@ mod send;
 #[cfg(rpcrdma_test)]
 mod tests;
 mod watchdog;
+
+// The calls that test builds intercept.
+#[cfg(not(rpcrdma_test))]
+use crate::bindings as driver;
+#[cfg(rpcrdma_test)]
+use adapter::driver;
 
 pub(crate) use self::{
     batch::{Batch, Ready},

@@ -4,7 +4,7 @@
 
 use super::{
     dma::{Direction, Mapping},
-    Connection, Handler, Live,
+    driver, Connection, Handler, Live,
 };
 use crate::{
     bindings,
@@ -108,7 +108,7 @@ impl<H: Handler> Connection<H> {
             hardware
                 .dma
                 .sync_for_device(address, len, Direction::FromDevice);
-            bindings::ib_post_recv(hardware.qp, &request, ptr::null_mut())
+            driver::ib_post_recv(hardware.qp, &request, ptr::null_mut())
         };
         trace::rpcrdma_post_recv(self.record(), queue.posted.len());
         if let Err(error) = to_result(status) {
@@ -169,6 +169,8 @@ pub(super) unsafe extern "C" fn done<H: Handler>(
     // SAFETY: By the contract.
     let (connection, completion) =
         unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
+    #[cfg(rpcrdma_test)]
+    let completion = &super::adapter::completion(completion);
     let Some(live) = connection.enter() else {
         return;
     };

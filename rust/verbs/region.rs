@@ -4,7 +4,7 @@
 
 use super::{
     dma::{Direction, Scatter},
-    Handler, Live, Received,
+    driver, Handler, Live, Received,
 };
 use crate::{
     bindings,
@@ -138,7 +138,7 @@ impl<H: Handler> Live<'_, H> {
         let _scope = NoIo::enter();
         // SAFETY: The gate keeps the PD.
         let mr = from_err_ptr(unsafe {
-            bindings::ib_alloc_mr(hardware.pd, bindings::IB_MR_TYPE_MEM_REG, pages)
+            driver::ib_alloc_mr(hardware.pd, bindings::IB_MR_TYPE_MEM_REG, pages)
         });
         trace::rpcrdma_mr_alloc(record, mr.err().map_or(0, Error::to_errno));
         // Whatever the device lacks, it may have it later.

@@ -7,7 +7,7 @@
 
 use super::{
     chain::{Chain, Outcome},
-    Connection, Handler, Live,
+    driver, Connection, Handler, Live,
 };
 use crate::{
     bindings,
@@ -222,7 +222,7 @@ impl<H: Handler> Live<'_, H> {
         lane.push_back(chain);
         // SAFETY: The gate keeps the QP, and it has room. The chain stays in its lane, untouched,
         // until it completes or the QP is gone; so too if only a part of it gets posted.
-        let status = unsafe { bindings::ib_post_send(self.hardware.qp, first, ptr::null_mut()) };
+        let status = unsafe { driver::ib_post_send(self.hardware.qp, first, ptr::null_mut()) };
         if let Err(error) = to_result(status) {
             (queue.stopped, queue.broken) = (true, true);
             self.post_failed(c"send", error);
@@ -279,6 +279,8 @@ pub(super) unsafe extern "C" fn done<H: Handler, const READ: bool>(
     // SAFETY: By the contract.
     let (connection, completion) =
         unsafe { (&*(*cq).cq_context.cast::<Connection<H>>(), &*completion) };
+    #[cfg(rpcrdma_test)]
+    let completion = &super::adapter::completion(completion);
     let Some(live) = connection.enter() else {
         return;
     };
