@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registration, RDMA Read and Write, invalidation, and what a flush gives back.
+
+use super::{data::*, rig::*};
+use crate::{
+    observe::{Cause, Stat},
+    os::alloc::Reclaim::Wait,
+    protocol::chunk::Segment,
+    verbs::adapter,
+};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+
+/// How many regions the client has invalidated itself, and how many the server has.
+fn invalidations(client: &End) -> [u64; 2] {
+    [Stat::LocalInvalidations, Stat::RemoteInvalidations].map(|stat| client.record().get(stat))
+}
+
+#[kunit_tests(rpcrdma_lending)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn reads_and_writes_move_exactly_their_bytes() -> Result {
+        for _settings in Settings::all() {
+            let refusals = adapter::REFUSALS.load(Relaxed);
+            let (client, server) = connect()?;
+            for (start, len) in [(0, 1), (4095, 2), (0, 4096), (1, 8191), (1001, 140_003)] {
+                let buffers = buffers(start, len)?;
+                echo((&client, &server), &buffers)?;
+                for buffer in &buffers {
+                    assert!(buffer.holds(1)? && buffer.is_released());
+                }
+            }
+            assert_eq!(client.record().get(Stat::RegionsInUse), 0);
+            assert_eq!(adapter::REFUSALS.load(Relaxed), refusals);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_region_ends_at_its_depth_or_at_a_gap() -> Result {
+        let (client, server) = connect()?;
+        let depth = SHAPE.region_pages * kernel::page::PAGE_SIZE as u32;
+        let (long, short) = (Buffer::new(1, 100, depth)?, Buffer::new(2, 0, 5000)?);
+        let memory = Iterator::chain(long.readable()?, short.readable()?);
+        let (_loan, segments) = lend((&client, &server), memory)?;
+        let lengths = segments.iter().map(|segment| segment.length);
+        assert!(lengths.eq([depth - 100, 100, 5000]));
+        Ok(())
+    }
+
+    #[test]
+    fn an_invalidated_key_is_dead() -> Result {
+        for remote in [false, true] {
+            let (client, server) = connect()?;
+            let [first, second, sink] = buffers(10, 9000)?;
+            let (loan, segments) = lend((&client, &server), sink.writable()?)?;
+            assert!(sink.is_held());
+            let key = segments.first().filter(|_| remote).map(|it| it.handle);
+            write(&server, &first, &segments, key)?;
+            assert_eq!(fence(&client, loan)?, TAG.0);
+            assert_eq!(invalidations(&client), [!remote, remote].map(u64::from));
+            assert!(sink.is_released());
+
+            write(&server, &second, &segments, None)?;
+            assert_eq!(receive(&client).err(), Some(ENOTCONN));
+            assert!(soon(|| server.has_failed()) && sink.holds(1)?);
+            let cause = client.record().cause();
+            assert!(client.is_iwarp() || cause == Some(Cause::AccessViolation));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_region_gets_a_new_key_each_time() -> Result {
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 10)?);
+        let mut previous = None;
+        for _ in 0..20 {
+            let (loan, segments) = lend((&client, &server), sink.writable()?)?;
+            let key = segments.first().map(|segment| segment.handle);
+            assert!(key != core::mem::replace(&mut previous, key));
+            send(&server, NOTE, key)?;
+            fence(&client, loan)?;
+        }
+        assert_eq!(client.record().get(Stat::RegionsCreated), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn remote_invalidation_covers_one_region() -> Result {
+        let _settings = Settings::narrow();
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 70_000)?);
+        let (loan, segments) = lend((&client, &server), sink.writable()?)?;
+        send(&server, NOTE, segments.last().map(|it| it.handle))?;
+        fence(&client, loan)?;
+        assert!(segments.len() > 1 && sink.is_released());
+        assert_eq!(invalidations(&client), [segments.len() as u64 - 1, 1]);
+        Ok(())
+    }
+
+    #[test]
+    fn invalidating_another_loan_ends_the_connection() -> Result {
+        let ((client, server), [one, other, _]) = (connect()?, buffers(0, 10)?);
+        let (loan, _) = lend((&client, &server), one.writable()?)?;
+        let (_loan, segments) = lend((&client, &server), other.writable()?)?;
+        send(&server, NOTE, segments.first().map(|it| it.handle))?;
+        assert_eq!(fence(&client, loan)?, TAG.0);
+        assert!(one.is_released() && other.is_released());
+        assert!(client.record().cause() == Some(Cause::WrongKey));
+        Ok(())
+    }
+
+    #[test]
+    fn readable_memory_cannot_be_written() -> Result {
+        let ((client, server), [source, other, _]) = (connect()?, buffers(0, 100)?);
+        let (_loan, segments) = lend((&client, &server), source.readable()?)?;
+        write(&server, &other, &segments, None)?;
+        assert_eq!(receive(&client).err(), Some(ENOTCONN));
+        assert!(source.holds(1)? && source.is_released());
+        Ok(())
+    }
+
+    #[test]
+    fn a_read_beyond_the_loan_fails() -> Result {
+        let (client, server) = connect()?;
+        let (source, sink) = (Buffer::new(1, 0, 100)?, Buffer::new(2, 0, 101)?);
+        let (_loan, segments) = lend((&client, &server), source.readable()?)?;
+        let longer = Segment {
+            length: 101,
+            ..*segments.first().ok_or(ENOENT)?
+        };
+        assert_eq!(read(&server, &sink, &[longer]), Err(ENOTCONN));
+        assert!(sink.holds(2)? && sink.is_released());
+        Ok(())
+    }
+
+    #[test]
+    fn an_unposted_batch_gives_everything_back() -> Result {
+        let ((client, server), buffers) = (connect()?, buffers(0, 10_000)?);
+        let (mappings, [source, ..]) = (adapter::MAPPINGS.load(Relaxed), &buffers);
+        for _ in 0..=SHAPE.loans {
+            let live = client.live().ok_or(ENOTCONN)?;
+            let mut batch = live.batch(TAG, Wait)?;
+            batch.expose(source.readable()?, |_| Ok(()))?;
+            assert!(source.is_held());
+            drop(batch.send(&NOTE, None)?);
+            assert!(source.is_released());
+        }
+        assert_eq!(adapter::MAPPINGS.load(Relaxed), mappings);
+        echo((&client, &server), &buffers)
+    }
+
+    #[test]
+    fn loans_stop_at_the_shape() -> Result {
+        let ((client, server), source) = (connect()?, Buffer::new(1, 0, 10)?);
+        let borrow = || lend((&client, &server), source.readable()?).map(drop);
+        (0..SHAPE.loans).try_for_each(|_| borrow())?;
+        assert_eq!(borrow(), Err(ENOMEM));
+        Ok(())
+    }
+
+    #[test]
+    fn a_flush_releases_work_in_flight() -> Result {
+        for client_first in [false, true] {
+            let _settings = Settings::bouncing();
+            let ((client, server), [source, sink, _]) = (connect()?, buffers(0, 200_000)?);
+            let (_loan, segments) = lend((&client, &server), source.readable()?)?;
+            (0..8).try_for_each(|token| start_read(&server, &sink, &segments, token))?;
+            let (first, second) = match client_first {
+                true => (client, server),
+                false => (server, client),
+            };
+            drop(first);
+            assert!(soon(|| second.has_failed()) && nothing_is_mapped());
+            assert!(source.is_released() && sink.is_released());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_fence_that_is_cut_off_still_reports() -> Result {
+        let _settings = Settings::bouncing();
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 10)?);
+        let (loan, _) = lend((&client, &server), sink.writable()?)?;
+        send(&server, NOTE, None)?;
+        let message = receive(&client)?;
+        adapter::FAIL_POST.set(1);
+        client.live().ok_or(ENOTCONN)?.fence(loan, message);
+        assert_eq!(client.next(|probe| &probe.fences)?.0.tag(), TAG.0);
+        assert!(client.live().is_none() && sink.is_released());
+        Ok(())
+    }
+}

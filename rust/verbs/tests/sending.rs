@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sends, Receives and room in the Send Queue.
+
+use super::{data::*, rig::*};
+use crate::{
+    observe::{Cause, Stat},
+    os::alloc::Reclaim::Wait,
+    verbs::{adapter, Shape},
+};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+
+#[kunit_tests(rpcrdma_sending)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn messages_arrive_intact() -> Result {
+        for _settings in Settings::all() {
+            let (client, server) = connect()?;
+            // More than there are Receives, so that buffers are used again.
+            for (seed, len) in (1..).zip([5000, 1, 28, 1023, 4096, 4097, 2]) {
+                let message = Message { seed, len };
+                for (from, to) in [(&client, &server), (&server, &client)] {
+                    send(from, message, None)?;
+                    let received = receive(to)?;
+                    assert!(message.is(&received) && !received.has_invalidated());
+                    to.repost(received);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_message_beyond_the_buffer_is_not_sent() -> Result {
+        let (client, server) = connect()?;
+        let len = SHAPE.send_size + 1;
+        assert_eq!(send(&client, Message { len, ..NOTE }, None), Err(EMSGSIZE));
+        send(&client, NOTE, None)?;
+        assert!(NOTE.is(&receive(&server)?));
+        Ok(())
+    }
+
+    #[test]
+    fn a_message_beyond_the_receive_ends_the_connection() -> Result {
+        let receive_size = NOTE.len - 1;
+        let small = Shape {
+            receive_size,
+            ..SHAPE
+        };
+        let (client, server) = connect_as(SHAPE, small)?;
+        send(&client, NOTE, None)?;
+        assert_eq!(receive(&server).err(), Some(ENOTCONN));
+        assert!(server.record().cause() == Some(Cause::Oversized(receive_size)));
+        assert!(soon(|| client.has_failed()));
+        Ok(())
+    }
+
+    #[test]
+    fn receives_stop_at_the_shape() -> Result {
+        let (client, _server) = connect()?;
+        let mappings = adapter::MAPPINGS.load(Relaxed);
+        let live = client.live().ok_or(ENOTCONN)?;
+        assert_eq!(live.add_receive(Wait), Err(ENOSPC));
+        assert_eq!(adapter::MAPPINGS.load(Relaxed), mappings);
+        Ok(())
+    }
+
+    #[test]
+    fn a_message_outlives_its_connection() -> Result {
+        let _settings = Settings::bouncing();
+        let (client, server) = connect()?;
+        send(&client, NOTE, None)?;
+        let (received, gone) = (receive(&server)?, server.share());
+        drop((client, server));
+        assert!(nothing_is_mapped() && NOTE.is(&received));
+        gone.repost(received);
+        Ok(())
+    }
+
+    #[test]
+    fn a_full_send_queue_keeps_the_order() -> Result {
+        let _settings = Settings::plain();
+        adapter::MAX_QP_WR.0.store(100, Relaxed);
+        let receives = 80;
+        let (client, server) = connect_as(Shape { receives, ..SHAPE }, SHAPE)?;
+        let (sink, source) = (Buffer::new(1, 0, 8)?, Buffer::new(2, 0, 8)?);
+        let (_loan, segments) = lend((&client, &server), sink.writable()?)?;
+        let segment = *segments.first().ok_or(ENOENT)?;
+
+        // They are all built first, so that posting outruns the device.
+        let (live, mut batches) = (server.live().ok_or(ENOTCONN)?, KVec::new());
+        for seed in 0..receives {
+            let mut batch = live.batch(TAG, Wait)?;
+            (0..10).try_for_each(|_| batch.write(source.readable()?, segment))?;
+            batches.push(batch.send(&Message { seed, ..NOTE }, None)?, GFP_KERNEL)?;
+        }
+        for batch in batches {
+            batch.post();
+        }
+        drop(live);
+
+        for seed in 0..receives {
+            assert!(Message { seed, ..NOTE }.is(&receive(&client)?));
+        }
+        assert!(server.handler().waits.load(Relaxed) > 0);
+        assert!(soon(|| server.record().get(Stat::SendQueueInUse) == 0));
+        assert!(!server.is_congested() && server.handler().reliefs.load(Relaxed) > 0);
+        assert!(source.is_released());
+        Ok(())
+    }
+
+    #[test]
+    fn a_batch_beyond_the_send_queue_is_refused() -> Result {
+        let _settings = Settings::narrow();
+        let (client, server) = connect()?;
+        let (sink, source) = (Buffer::new(1, 0, 8)?, Buffer::new(2, 0, 8)?);
+        let (_loan, segments) = lend((&client, &server), sink.writable()?)?;
+        let segment = *segments.first().ok_or(ENOENT)?;
+
+        let live = server.live().ok_or(ENOTCONN)?;
+        let mut batch = live.batch(TAG, Wait)?;
+        let outcome = (0..100).try_for_each(|_| batch.write(source.readable()?, segment));
+        assert_eq!(outcome, Err(E2BIG));
+        assert!(batch.send(&NOTE, None).is_err());
+        assert!(source.is_released());
+        Ok(())
+    }
+}
