@@ -182,8 +182,8 @@ pub(super) unsafe extern "C" fn done<H: Handler>(
     }
     if completion.status != bindings::IB_WC_SUCCESS {
         queue.broken = true;
-        // soft-RoCE reports a Send that is too long as an invalid request.
-        let too_long = [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_REM_INV_REQ_ERR];
+        // soft-RoCE blames the Receive for a Send that is too long.
+        let too_long = [bindings::IB_WC_LOC_LEN_ERR, bindings::IB_WC_LOC_QP_OP_ERR];
         let cause = too_long
             .contains(&completion.status)
             .then_some(Cause::Oversized(size));

@@ -52,7 +52,9 @@ mod suite {
         let (client, server) = connect_as(SHAPE, small)?;
         send(&client, NOTE, None)?;
         assert_eq!(receive(&server).err(), Some(ENOTCONN));
-        assert!(server.record().cause() == Some(Cause::Oversized(receive_size)));
+        // siw reports a fatal event first.
+        let cause = server.record().cause();
+        assert!(server.is_iwarp() || cause == Some(Cause::Oversized(receive_size)));
         assert!(soon(|| client.has_failed()));
         Ok(())
     }
