@@ -48,7 +48,9 @@ pub fn header(input: &[u8]) -> Option<()> {
     match Incoming::parse(received) {
         Incoming::Call(message) | Incoming::Reply(message) => {
             let seen = Wire::of(&message);
-            assert_eq!(seen.encode(), received);
+            // Bytes after the header of an `RDMA_NOMSG` are ignored.
+            let rest = received.strip_prefix(&seen.encode()[..]).unwrap();
+            assert!(rest.is_empty() || seen.body.is_none());
             let writable = seen.writes.iter().chain(&seen.reply).flatten();
             assert!(seen.writes.len() <= MAX_CHUNKS);
             assert!(seen.reads.len().max(writable.clone().count()) <= MAX_SEGMENTS);

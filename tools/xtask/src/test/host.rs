@@ -3,9 +3,15 @@
 //! The checks that need no guest. They run in the root, so that the toolchain is the kernel's.
 
 use super::report::{ktap, libtest, Report, Verdict};
-use crate::{build, cache, kernel, names::Kernel, root::Root};
+use crate::{
+    build, cache,
+    flags::{Xtask, XtaskCmd},
+    kernel,
+    names::Kernel,
+    root::Root,
+};
 use anyhow::Result;
-use std::{process::Command, time::Instant};
+use std::{process::Command, sync::LazyLock, time::Instant};
 
 /// Finds the results of single cases in a command's output.
 type Parser = fn(&str) -> Vec<Verdict>;
@@ -16,7 +22,14 @@ pub struct Check {
     cases: Option<Parser>,
 }
 
-pub const CHECKS: [Check; 8] = [
+/// The checks that the command line offers.
+pub static CHECKS: LazyLock<Vec<Check>> = LazyLock::new(|| {
+    let soak = matches!(Xtask::from_env_or_exit().subcommand, XtaskCmd::Test(test) if test.soak);
+    let long = SOAK.into_iter().filter(|_| soak);
+    DEFAULT.into_iter().chain(long).collect()
+});
+
+const DEFAULT: [Check; 8] = [
     Check::plain("lint/rustfmt", |root| lint(root, "rust_format")),
     Check::plain("lint/clippy", |root| lint(root, "rust_tools")),
     Check::plain("lint/clippy-module", |root| {
@@ -40,6 +53,31 @@ pub const CHECKS: [Check; 8] = [
         cases: Some(ktap),
     },
 ];
+
+const SOAK: [Check; 4] = [
+    Check {
+        name: "host/seeds",
+        command: |root| {
+            let mut cargo = root.sandbox(&["--setenv", "RPCRDMA_SOAK", "300"], "cargo");
+            cargo.args(["test", "--locked", "--profile=guest", "-prpcrdma-protocol"]);
+            Ok(cargo)
+        },
+        cases: Some(libtest),
+    },
+    Check::plain("host/fuzz/header", |root| fuzz(root, "header")),
+    Check::plain("host/fuzz/reassembly", |root| fuzz(root, "reassembly")),
+    Check::plain("host/fuzz/planner", |root| fuzz(root, "planner")),
+];
+
+/// Fuzzes for ten minutes. The code has no `unsafe`, so a sanitizer would only slow it down.
+fn fuzz(root: &Root, target: &str) -> Result<Command> {
+    build::program(root, "cargo-fuzz@0.12.0")?;
+    let mut fuzz = root.command("/cache/tools/bin/cargo-fuzz");
+    fuzz.args(["run", "--fuzz-dir=tools/testing/protocol/fuzz"]);
+    fuzz.args(["--sanitizer=none", "--debug-assertions", target]);
+    fuzz.args(["--", "-max_total_time=600", "-timeout=10", "-len_control=0"]);
+    Ok(fuzz)
+}
 
 fn lint(root: &Root, function: &str) -> Result<Command> {
     let mut lint = root.script("lint.sh");

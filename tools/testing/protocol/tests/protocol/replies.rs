@@ -323,5 +323,7 @@ fn the_client_offers_memory_only_for_a_reply_that_may_not_fit() {
     assert_eq!(choose(96, 900, true), ReplyRoute::Inline);
     assert_eq!(choose(96, 901, true), ReplyRoute::WriteChunk);
     assert_eq!(choose(96, 901, false), ReplyRoute::ReplyChunk);
-    assert_eq!(choose(1000, 901, true), ReplyRoute::ReplyChunk);
+    // A header that returns a Write chunk of 16 segments takes 292 bytes.
+    assert_eq!(choose(732, 901, true), ReplyRoute::WriteChunk);
+    assert_eq!(choose(733, 901, true), ReplyRoute::ReplyChunk);
 }
