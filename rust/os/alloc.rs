@@ -53,10 +53,8 @@ pub(crate) struct Reserves(c_uint, NotThreadSafe);
 impl Reserves {
     pub(crate) fn enter() -> Self {
         // SAFETY: Only changes the flags of the current task.
-        Self(
-            unsafe { bindings::memalloc_noreclaim_save() },
-            NotThreadSafe,
-        )
+        let saved = unsafe { bindings::memalloc_noreclaim_save() };
+        Self(saved, NotThreadSafe)
     }
 }
 

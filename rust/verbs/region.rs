@@ -17,7 +17,11 @@ use crate::{
     protocol::{chunk::Segment, xdr::Xid},
 };
 use core::{iter::Peekable, mem, ptr};
-use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+use kernel::{
+    error::from_err_ptr,
+    page::{PAGE_MASK, PAGE_SIZE},
+    prelude::*,
+};
 
 /// A memory region and what it describes.
 ///
@@ -211,7 +215,7 @@ impl<H: Handler> Live<'_, H> {
         let offset = unsafe {
             bindings::ib_update_fast_reg_key(mr, variant);
             region.key = (*mr).rkey;
-            (*mr).iova = (random >> 33 << 32) | ((*mr).iova % PAGE_SIZE as u64);
+            (*mr).iova = (random >> 33 << 32) | ((*mr).iova & !(PAGE_MASK as u64));
             (*mr).iova
         };
         trace::rpcrdma_mr_fastreg(self.record(), tag, region.key, length, count.unsigned_abs());
