@@ -15,12 +15,18 @@
 )]
 
 mod bindings;
+mod client;
 mod observe;
 mod os;
 pub mod protocol;
+mod requester;
+mod server;
+mod settings;
+mod sunrpc;
 mod verbs;
 
 use kernel::prelude::*;
+use sunrpc::{svc, xprt};
 
 module! {
     type: RpcRdma,
@@ -28,10 +34,46 @@ module! {
     description: "RPC-over-RDMA transport",
     license: "GPL",
     alias: ["svcrdma", "xprtrdma", "rpcrdma6"],
+    params: {
+        mr_pages: u32 {
+            default: 257,
+            description: "The most pages in one memory registration (32 to 1025)",
+        },
+    },
 }
-struct RpcRdma;
+
+/// The registrations, in the order in which they are undone.
+struct RpcRdma {
+    _client: xprt::Class,
+    _server: svc::Class<server::Listener>,
+    _settings: settings::Settings,
+    _devices: verbs::Devices,
+    _workqueue: os::work::Workqueue,
+    _registry: observe::Registry,
+}
+
 impl kernel::Module for RpcRdma {
     fn init(_: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+        // SAFETY: A module is initialised once. Only transports use these two, and the classes
+        // come later and go earlier.
+        let (_registry, _workqueue) =
+            unsafe { (observe::Registry::new()?, os::work::Workqueue::new()?) };
+        let _devices = verbs::Devices::register()?;
+        let counters = settings::Counters::new()?;
+        let _settings = settings::Settings::register(&counters)?;
+        // SAFETY: The module exits only when no transport holds it. The second call can fail only
+        // for lack of memory or beside another RDMA transport, which would have failed the first.
+        let (_client, _server) = unsafe {
+            let client = xprt::Class::forward::<client::Client>()?;
+            (client, svc::Class::register(counters)?)
+        };
+        Ok(Self {
+            _client,
+            _server,
+            _settings,
+            _devices,
+            _workqueue,
+            _registry,
+        })
     }
 }

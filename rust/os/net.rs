@@ -42,14 +42,20 @@ impl RawAddress {
         core::ptr::from_ref(self).cast()
     }
 
+    /// The length that the family requires.
+    pub(crate) fn size(&self) -> usize {
+        // SAFETY: Every member starts with the family.
+        match u32::from(unsafe { self.v4.sin_family }) {
+            bindings::AF_INET => size_of::<bindings::sockaddr_in>(),
+            _ => size_of::<bindings::sockaddr_in6>(),
+        }
+    }
+
     /// Returns `address` as C stores it, and its length.
     pub(crate) fn store(address: SocketAddr) -> (bindings::__kernel_sockaddr_storage, usize) {
-        let len = match address {
-            SocketAddr::V4(_) => size_of::<bindings::sockaddr_in>(),
-            SocketAddr::V6(_) => size_of::<bindings::sockaddr_in6>(),
-        };
+        let raw = Self::from(address);
         // SAFETY: Every `RawAddress` starts as a zeroed `storage`, so all of it is initialised.
-        (unsafe { Self::from(address).storage }, len)
+        (unsafe { raw.storage }, raw.size())
     }
 
     /// Reads an IPv4 or IPv6 address.

@@ -50,6 +50,16 @@ impl Block {
         unsafe { bindings::page_count(self.0.as_ptr()) > 1 }
     }
 
+    /// Takes back a block that was passed to C, by the address of its first byte.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own the reference of the block that starts at `start`.
+    pub(crate) unsafe fn from_start(start: *mut u8) -> Option<Self> {
+        // SAFETY: The address is that of a page in the linear mapping.
+        NonNull::new(unsafe { bindings::rpcrdma_virt_to_page(start.cast()) }).map(Self)
+    }
+
     /// Passes the reference to C.
     pub(crate) fn into_raw(self) -> *mut bindings::page {
         core::mem::ManuallyDrop::new(self).0.as_ptr()

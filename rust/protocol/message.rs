@@ -240,8 +240,9 @@ impl Remainder {
 
     /// The stretches of the original stream that are left, in order.
     pub fn spans(&self) -> impl Iterator<Item = Span> + '_ {
-        let spans = self.before.iter().copied().chain([self.last]);
-        spans.filter(|span| span.len > 0)
+        let mut spans = self.before.iter().copied().chain([self.last]);
+        // This keeps the type's name short. Those of its users must fit a kernel symbol.
+        core::iter::from_fn(move || spans.find(|span| span.len > 0))
     }
 
     /// How many bytes are left.

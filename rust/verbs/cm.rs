@@ -154,7 +154,6 @@ fn parameters(
 
 /// What a client says when it asks for a connection.
 pub(crate) struct ConnectRequest<'a> {
-    pub(crate) record: &'a Record,
     pub(crate) limits: Limits,
     pub(crate) private_data: &'a [u8],
     /// The most that both this device and the client allow.
@@ -282,7 +281,6 @@ impl<H: Handler> Owner<H> {
             )
         };
         let handler = admit(&ConnectRequest {
-            record: &record,
             limits,
             private_data,
             outbound: limits.outbound.within(offer),

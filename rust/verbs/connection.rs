@@ -100,6 +100,11 @@ impl<H: Handler> Connection<H> {
         &self.record
     }
 
+    /// The record, for what may outlast the connection.
+    pub(crate) fn share_record(&self) -> Arc<Record> {
+        self.record.share()
+    }
+
     /// Borrows the hardware, unless the connection has ended.
     pub(crate) fn live(&self) -> Option<Live<'_, H>> {
         self.record.cause().is_none().then(|| self.enter())?

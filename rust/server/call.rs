@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One Call, from its Receive to its Reply.
+
+use crate::{
+    os::{pages::PageArray, queue::Item},
+    protocol::{
+        header::{Fault, Incoming, Message},
+        reassembly::Reassembly,
+        xdr::Xid,
+    },
+    sunrpc::svc::{self, Arguments},
+    verbs::Received,
+};
+use core::time::Duration;
+
+/// A boxed [`Call`]. There is one for each Receive, so none is allocated when a Call arrives.
+pub(super) type Context = Item<svc::Context<Call>>;
+
+/// Where the RPC message is, once it is complete.
+#[derive(Clone, Copy)]
+pub(super) enum Form {
+    /// The last `body` bytes of the Receive, with `paged` bytes of pages put in at `position`.
+    Split {
+        body: usize,
+        position: u32,
+        paged: u32,
+    },
+    /// So many bytes of pages.
+    Paged(u32),
+    /// Nowhere: the Call is to be answered with an error.
+    Faulty(Fault),
+}
+
+impl Default for Form {
+    fn default() -> Self {
+        Self::Faulty(Fault::NoMessage)
+    }
+}
+
+impl Form {
+    /// The form of `call`, which may take up to `limit` bytes, and its size.
+    pub(super) fn of(call: &Message<'_>, limit: u32) -> Result<(Self, u32), Fault> {
+        let reassembly = Reassembly::new(call, limit)?;
+        let size = reassembly.size();
+        let (position, paged) = match reassembly.lone_payload() {
+            Some(payload) => (payload.position().get(), payload.length().padded().get()),
+            None if call.chunks.reads.is_empty() => (size, 0),
+            None => return Ok((Self::Paged(size), size)),
+        };
+        let body = call.body.map_or(0, <[u8]>::len);
+        // nfsd expects all of a Call without pages in the head.
+        let position = if paged == 0 { size } else { position };
+        Ok((
+            Self::Split {
+                body,
+                position,
+                paged,
+            },
+            size,
+        ))
+    }
+
+    /// The offset in the message at which the pages start, and the bytes in them.
+    pub(super) fn pages(self) -> (u32, u32) {
+        match self {
+            Self::Split {
+                position, paged, ..
+            } => (position, paged),
+            Self::Paged(len) => (0, len),
+            Self::Faulty(_) => (0, 0),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Call {
+    pub(super) xid: Xid,
+    pub(super) arrived: Duration,
+    pub(super) form: Form,
+    /// It holds the chunk lists until the Reply has been planned.
+    pub(super) message: Option<Received>,
+    pub(super) pages: Option<Item<PageArray>>,
+    /// The bytes that count against the connection's budget for pages.
+    pub(super) charged: usize,
+}
+
+impl Call {
+    /// The transport header.
+    pub(super) fn header(&self) -> Result<Message<'_>, Fault> {
+        match self
+            .message
+            .as_ref()
+            .map(|message| Incoming::parse(message.bytes()))
+        {
+            Some(Incoming::Call(call)) => Ok(call),
+            _ => Err(Fault::NoMessage),
+        }
+    }
+}
+
+impl svc::Request for Call {
+    fn arguments(&mut self) -> Option<Arguments<'_>> {
+        let pages = self.pages.as_ref().map_or(&[][..], |pages| pages.blocks());
+        match self.form {
+            Form::Split {
+                body,
+                position,
+                paged,
+            } => {
+                let bytes = self.message.as_mut()?.bytes_mut();
+                let (_, body) = bytes.split_at_mut_checked(bytes.len().checked_sub(body)?)?;
+                let (head, tail) = body.split_at_mut_checked(position as usize)?;
+                Some(Arguments::Parts(head, pages, paged, tail))
+            }
+            Form::Paged(len) => Some(Arguments::Paged(pages, len)),
+            Form::Faulty(_) => None,
+        }
+    }
+}

@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pulling the Read chunks of Calls into pages, within a budget.
+//!
+//! This happens before nfsd sees a Call, so nfsd's thread count does not limit it. All connections
+//! together may hold a sixteenth of memory, and one of them half of that. A connection that holds
+//! nothing may always take one Call, so that nobody can starve it.
+
+use super::{
+    call::{Call, Context, Form},
+    session::{Connection, Live},
+};
+use crate::{
+    observe::{trace, Event, Stat},
+    os::{
+        alloc::{self, Reclaim},
+        memory,
+        pages::PageArray,
+        queue::{Item, Queue},
+    },
+    protocol::{
+        header::Fault,
+        message::Span,
+        reassembly::{Origin, Reassembly},
+    },
+    sunrpc::svc,
+};
+use core::{mem, time::Duration};
+use kernel::{page::PAGE_SIZE, prelude::*};
+
+/// How soon a Call for which there was no memory is tried again, by work that may wait for it.
+const RETRY: Duration = Duration::from_millis(20);
+
+/// The pages of one connection.
+#[derive(Default)]
+pub(super) struct Pages {
+    /// Calls that have none yet, oldest first.
+    waiting: Queue<svc::Context<Call>>,
+    /// The bytes that Calls hold.
+    charged: usize,
+    /// Arrays that no Call holds, the latest first.
+    cached: Queue<PageArray>,
+}
+
+fn budget() -> usize {
+    alloc::total_memory() / 16
+}
+
+impl Pages {
+    /// Takes the oldest waiting Call, if the budget has room for it.
+    fn admit(&mut self) -> Option<Context> {
+        let (_, len) = self.waiting.iter().next()?.request.form.pages();
+        let size = (len as usize).next_multiple_of(PAGE_SIZE);
+        let missing = size.saturating_sub(self.cached.iter().next().map_or(0, PageArray::size));
+        let charged = self.charged.saturating_add(size);
+        let shared = missing == 0 || PageArray::total().saturating_add(missing) <= budget();
+        if self.charged > 0 && !(shared && charged <= budget() / 2) {
+            return None;
+        }
+        let mut call = self.waiting.pop_front()?;
+        (self.charged, call.request.charged) = (charged, size);
+        call.request.pages = self.cached.pop_front();
+        Some(call)
+    }
+}
+
+/// Pulls the chunks of `call`, after those of the Calls before it.
+pub(super) fn start(live: &Live<'_>, call: Context) {
+    let (xid, (_, len)) = (call.request.xid, call.request.form.pages());
+    live.handler().state.lock().pages.waiting.push_back(call);
+    if advance(live, Reclaim::Never) {
+        trace::svcrdma_read_wait(live.record(), xid, len);
+        live.record().note(Event::MemoryWait, xid);
+    }
+}
+
+/// A Call no longer needs the pages for which `charged` bytes were counted.
+pub(super) fn give_back(
+    connection: &Connection,
+    mut array: Option<Item<PageArray>>,
+    charged: usize,
+) {
+    let mut state = connection.handler().state.lock();
+    let pages = &mut state.pages;
+    pages.charged = pages.charged.saturating_sub(charged);
+    connection
+        .record()
+        .set(Stat::ReadMemory, pages.charged as u64);
+    if let Some(array) =
+        array.take_if(|_| PageArray::total() <= budget() && connection.record().cause().is_none())
+    {
+        pages.cached.push_front(array);
+    }
+    let waiting = !pages.waiting.is_empty();
+    drop(state);
+    drop(array);
+    if let Some(live) = waiting.then(|| connection.live()).flatten() {
+        advance(&live, Reclaim::Never);
+    }
+}
+
+/// Retries, and frees the cache of an idle connection. Returns whether Calls lack only memory.
+pub(super) fn tick(live: &Live<'_>, idle: bool) -> bool {
+    let state = &live.handler().state;
+    let waiting = advance(live, Reclaim::Wait);
+    if idle {
+        let cached = mem::take(&mut state.lock().pages.cached);
+        drop(cached);
+    }
+    waiting && state.lock().pages.charged == 0
+}
+
+/// Starts as many waiting Calls as it can, and says whether any still wait.
+fn advance(live: &Live<'_>, reclaim: Reclaim) -> bool {
+    let state = &live.handler().state;
+    loop {
+        let mut locked = state.lock();
+        let Some(call) = locked.pages.admit() else {
+            return !locked.pages.waiting.is_empty();
+        };
+        live.record()
+            .set(Stat::ReadMemory, locked.pages.charged as u64);
+        drop(locked);
+
+        if let Err(mut call) = pull(live, call, reclaim) {
+            let array = call.request.pages.take();
+            let mut locked = state.lock();
+            locked.pages.charged = locked
+                .pages
+                .charged
+                .saturating_sub(mem::take(&mut call.request.charged));
+            locked.pages.waiting.push_front(call);
+            drop(locked);
+            drop(array);
+            live.wake(RETRY);
+            return true;
+        }
+    }
+}
+
+/// Posts the Reads of `call`, or hands it back if memory is short.
+fn pull(live: &Live<'_>, mut call: Context, reclaim: Reclaim) -> Result<(), Context> {
+    let request = &mut call.request;
+    let built = allocate(live, request, reclaim).and_then(|()| {
+        let mut reads = live.reads(request.xid, reclaim)?;
+        pieces(request, |array, span, origin| {
+            let Origin::Remote(from) = origin else {
+                return Ok(());
+            };
+            let position = span.start.saturating_add(request.form.pages().0);
+            trace::svcrdma_decode_rseg(
+                live.record(),
+                request.xid,
+                position,
+                from.handle,
+                from.length,
+                from.offset,
+            );
+            live.handler().counters.reads.add(1);
+            live.record().add(Stat::BytesRead, from.length);
+            reads.read(array.memory(span)?, from)
+        })?;
+        Ok(reads)
+    });
+    match built {
+        // Chunks that are all empty leave nothing to post.
+        Ok(reads) => reads.post(call).unwrap_or_else(|call| finish(live, call)),
+        Err(ENOMEM) => return Err(call),
+        // The device's Send Queue is too short for so many pieces.
+        Err(_) => {
+            call.request.form = Form::Faulty(Fault::TooManySegments);
+            live.handler().dispatch(call);
+        }
+    }
+    Ok(())
+}
+
+fn allocate(live: &Live<'_>, call: &mut Call, reclaim: Reclaim) -> Result {
+    let array = match call.pages.take() {
+        Some(array) => array,
+        None => Item::new(PageArray::default(), reclaim)?,
+    };
+    if call
+        .pages
+        .insert(array)
+        .resize(call.form.pages().1, reclaim)?
+    {
+        live.record().count(Stat::Allocations);
+    }
+    Ok(())
+}
+
+/// Visits the runs of the message that belong in the pages, with their places there.
+fn pieces(call: &Call, mut visit: impl FnMut(&PageArray, Span, Origin) -> Result) -> Result {
+    let header = call.header().map_err(|_| EINVAL)?;
+    let reassembly = Reassembly::new(&header, u32::MAX).map_err(|_| EINVAL)?;
+    let (array, (base, len)) = (call.pages.as_ref().ok_or(EINVAL)?, call.form.pages());
+    reassembly.pieces(|span, origin| match span.start.checked_sub(base) {
+        Some(start) if start < len => visit(array, Span { start, ..span }, origin),
+        _ => Ok(()),
+    })
+}
+
+/// The Reads are complete. Only now may the CPU write to the pages, which they shared with it.
+pub(super) fn finish(live: &Live<'_>, mut call: Context) {
+    trace::svcrdma_read_finished(live.record(), call.request.xid);
+    if let Err(fault) = complete(&call.request) {
+        call.request.form = Form::Faulty(fault);
+    }
+    live.handler().dispatch(call);
+}
+
+/// Fills the gaps between the chunks.
+fn complete(call: &Call) -> Result<(), Fault> {
+    let body = call.header()?.body;
+    let filled = pieces(call, |array, span, origin| {
+        let source = match origin {
+            Origin::Remote(_) => return Ok(()),
+            Origin::Inline(from) => body.and_then(|body| body.get(from as usize..)),
+            Origin::Zeros => Some(&[0; 3][..]),
+        };
+        let source = source.and_then(|source| source.get(..span.len as usize));
+        memory::scatter(source.ok_or(EINVAL)?, array.memory(span)?)
+    });
+    filled.map_err(|_| Fault::Position)?;
+    if body.is_some() {
+        return Ok(());
+    }
+
+    // The start of a Long Call could not be checked with its header.
+    let mut words = [0; 8];
+    let first = call
+        .pages
+        .as_ref()
+        .and_then(|array| array.memory(Span { start: 0, len: 8 }).ok()?.next());
+    first
+        .and_then(|memory| memory.read(&mut words).map(drop))
+        .ok_or(Fault::NoMessage)?;
+    match words.split_at(4) {
+        (xid, _) if xid != call.xid.0.to_be_bytes() => Err(Fault::XidMismatch),
+        (_, [0, 0, 0, 0]) => Ok(()),
+        _ => Err(Fault::NoMessage),
+    }
+}

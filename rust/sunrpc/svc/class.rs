@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registering the class, and the life of its listeners and connections.
+
+use super::{dispatch, Link, Listener, Transport};
+use crate::{
+    bindings::{self, svc_xprt},
+    os::{
+        net::{Namespace, RawAddress},
+        this_module,
+    },
+    sunrpc::xprt,
+};
+use core::{net::SocketAddr, ptr};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full, Release},
+        barrier,
+    },
+    types::Opaque,
+};
+
+/// The `Registration` of the one [`Class`] that may exist, or null.
+static CLASS: Atomic<*mut bindings::svc_xprt_class> = Atomic::new(ptr::null_mut());
+
+#[repr(C)]
+struct Registration<L: Listener> {
+    raw: Opaque<bindings::svc_xprt_class>,
+    shared: L::Shared,
+}
+
+enum Role<L: Listener> {
+    Listener(L),
+    Connection(L::Transport),
+}
+
+/// What every `svc_xprt` of the class is the start of.
+#[repr(C)]
+struct Holder<L: Listener> {
+    raw: Opaque<svc_xprt>,
+    link: Link,
+    role: Role<L>,
+}
+
+/// The transport class `rdma`, and the class of its backchannels.
+///
+/// sunrpc holds the module for each transport, so none exists when this is dropped.
+///
+/// # Invariants
+///
+/// [`CLASS`] points to `registration`, which is registered.
+pub(crate) struct Class<L: Listener> {
+    registration: Pin<KBox<Registration<L>>>,
+    backchannel: Option<xprt::Class>,
+}
+
+// SAFETY: Any thread may unregister the class, and `L::Shared` is `Send`.
+unsafe impl<L: Listener> Send for Class<L> {}
+// SAFETY: A shared registration offers nothing.
+unsafe impl<L: Listener> Sync for Class<L> {}
+
+impl<L: Listener> Class<L> {
+    const OPS: &'static bindings::svc_xprt_ops = &bindings::svc_xprt_ops {
+        xpo_create: Some(create::<L>),
+        xpo_accept: Some(accept::<L>),
+        xpo_has_wspace: Some(has_wspace::<L>),
+        xpo_recvfrom: Some(dispatch::recvfrom::<L>),
+        xpo_sendto: Some(dispatch::sendto::<L>),
+        xpo_result_payload: Some(dispatch::result_payload::<L>),
+        xpo_release_ctxt: Some(dispatch::release_ctxt::<L>),
+        xpo_detach: Some(detach::<L>),
+        xpo_free: Some(free::<L>),
+        xpo_kill_temp_xprt: Some(kill_temp_xprt),
+        xpo_handshake: None,
+    };
+
+    /// # Safety
+    ///
+    /// Once this has succeeded, the class may be dropped only when the module exits.
+    pub(crate) unsafe fn register(shared: L::Shared) -> Result<Self> {
+        let raw = Opaque::new(bindings::svc_xprt_class {
+            xcl_name: c"rdma".as_char_ptr(),
+            xcl_owner: this_module(),
+            xcl_ops: Self::OPS,
+            xcl_max_payload: bindings::RPCSVC_MAXPAYLOAD,
+            xcl_ident: bindings::XPRT_TRANSPORT_RDMA,
+            ..Default::default()
+        });
+        let registration = KBox::pin(Registration::<L> { raw, shared }, GFP_KERNEL)?;
+        let raw = ptr::from_ref(&*registration).cast_mut().cast();
+        CLASS
+            .cmpxchg(ptr::null_mut(), raw, Full)
+            .map_err(|_| EEXIST)?;
+        // SAFETY: `backchannel::<L>` suits the transports of `CLASS`, of which there are none
+        // before the second call. The class is pinned until it is unregistered.
+        let registered = unsafe {
+            xprt::Class::reverse(backchannel::<L>)
+                .and_then(|class| to_result(bindings::svc_reg_xprt_class(raw)).map(|()| class))
+        };
+        let backchannel = registered.inspect_err(|_| CLASS.store(ptr::null_mut(), Release))?;
+        Ok(Self {
+            registration,
+            backchannel: Some(backchannel),
+        })
+    }
+}
+
+impl<L: Listener> Drop for Class<L> {
+    fn drop(&mut self) {
+        // SAFETY: The class is registered.
+        unsafe { bindings::svc_unreg_xprt_class(self.registration.raw.get()) };
+        self.backchannel = None;
+        CLASS.store(ptr::null_mut(), Release);
+    }
+}
+
+/// # Safety
+///
+/// `raw` must be a transport of `Class<L>` that lives during `'a`.
+unsafe fn holder<'a, L: Listener>(raw: *mut svc_xprt) -> &'a Holder<L> {
+    // SAFETY: `publish` made it the start of a holder.
+    unsafe { &*raw.cast() }
+}
+
+/// The connection behind `raw`, unless it is a listener.
+///
+/// # Safety
+///
+/// As for [`holder`].
+pub(super) unsafe fn transport<'a, L: Listener>(raw: *mut svc_xprt) -> Option<&'a L::Transport> {
+    // SAFETY: By the contract.
+    match unsafe { &holder::<L>(raw).role } {
+        Role::Listener(_) => None,
+        Role::Connection(transport) => Some(transport),
+    }
+}
+
+/// Makes the `svc_xprt` for `role`. It starts busy, so nothing happens until sunrpc has it.
+///
+/// # Safety
+///
+/// `Class<L>` must be registered and `serv` and `net` live. The result must go to sunrpc.
+unsafe fn publish<L: Listener>(
+    role: Role<L>,
+    link: Link,
+    local: SocketAddr,
+    serv: *mut bindings::svc_serv,
+    net: *mut bindings::net,
+) -> Result<*mut svc_xprt> {
+    let holder = Holder {
+        raw: Opaque::uninit(),
+        link: link.clone(),
+        role,
+    };
+    let raw = KBox::into_raw(KBox::new(holder, GFP_KERNEL)?).cast::<svc_xprt>();
+    let local = RawAddress::from(local);
+    // SAFETY: The holder starts with room for the transport, which nobody else knows yet. `detach`
+    // cuts the link before the transport is freed.
+    unsafe {
+        bindings::svc_xprt_init(net, CLASS.load(Acquire), raw, serv);
+        bindings::svc_xprt_set_local(raw, local.as_ptr(), local.size());
+        // NFSv4 insists on congestion control, which every RDMA fabric has.
+        bindings::rpcrdma_set_bit(bindings::XPT_CONG_CTRL, &raw mut (*raw).xpt_flags);
+        link.0.tie(raw);
+    }
+    Ok(raw)
+}
+
+/// # Safety
+///
+/// Only for the operations of `Class<L>`, like the functions below.
+unsafe extern "C" fn create<L: Listener>(
+    serv: *mut bindings::svc_serv,
+    net: *mut bindings::net,
+    address: *mut bindings::sockaddr,
+    _len: c_int,
+    _flags: c_int,
+) -> *mut svc_xprt {
+    // SAFETY: The class is registered. The caller holds the namespace, and has checked the length
+    // of the address against its family.
+    let (shared, namespace, address) = unsafe {
+        let shared = &(*CLASS.load(Acquire).cast::<Registration<L>>()).shared;
+        (shared, Namespace::from_raw(net), RawAddress::read(address))
+    };
+    let created = Link::new().and_then(|link| {
+        let listener = L::new(shared, link.clone(), namespace, address?)?;
+        let local = listener.address();
+        // SAFETY: The arguments are sunrpc's own, and it gets the result.
+        let raw = unsafe { publish(Role::Listener(listener), link.clone(), local, serv, net) }?;
+        // SAFETY: The transport is live.
+        unsafe { bindings::rpcrdma_set_bit(bindings::XPT_LISTENER, &raw mut (*raw).xpt_flags) };
+        // A client may have been quicker than the link.
+        link.connection_waits();
+        Ok(raw)
+    });
+    created.unwrap_or_else(Error::to_ptr)
+}
+
+/// # Safety
+///
+/// See [`create`].
+unsafe extern "C" fn accept<L: Listener>(parent: *mut svc_xprt) -> *mut svc_xprt {
+    // SAFETY: The caller holds the transport, which holds its service and namespace.
+    let (role, serv, net) = unsafe {
+        bindings::rpcrdma_clear_bit(bindings::XPT_CONN, &raw mut (*parent).xpt_flags);
+        (
+            &holder::<L>(parent).role,
+            (*parent).xpt_server,
+            (*parent).xpt_net,
+        )
+    };
+    let Role::Listener(listener) = role else {
+        return ptr::null_mut();
+    };
+    let Some(connection) = listener.accept() else {
+        return ptr::null_mut();
+    };
+    let (link, (local, mut remote)) = (connection.link().clone(), connection.addresses());
+    // SAFETY: The arguments are sunrpc's own, and it gets the result.
+    let Ok(raw) =
+        (unsafe { publish::<L>(Role::Connection(connection), link.clone(), local, serv, net) })
+    else {
+        return ptr::null_mut();
+    };
+
+    // The reply cache must recognise a client that reconnects from another port.
+    remote.set_port(0);
+    let remote = RawAddress::from(remote);
+    // SAFETY: The transport and its service are live, and only this thread uses its addresses.
+    let (connection, limit) = unsafe {
+        bindings::svc_xprt_set_remote(raw, remote.as_ptr(), remote.size());
+        (transport::<L>(raw), (*serv).sv_max_mesg)
+    };
+    if connection.is_none_or(|connection| connection.start(limit).is_err()) {
+        link.close();
+    }
+    raw
+}
+
+/// # Safety
+///
+/// See [`create`].
+unsafe extern "C" fn has_wspace<L: Listener>(raw: *mut svc_xprt) -> c_int {
+    // SAFETY: The caller holds the transport.
+    let has_room = || unsafe { transport::<L>(raw) }.is_none_or(Transport::has_room);
+    // The caller has just changed a flag. Either it sees the room now, or whoever makes room
+    // sees the flag.
+    let look_again = || {
+        barrier::smp_mb(barrier::Full);
+        has_room()
+    };
+    (has_room() || look_again()).into()
+}
+
+/// # Safety
+///
+/// See [`create`].
+unsafe extern "C" fn detach<L: Listener>(raw: *mut svc_xprt) {
+    // SAFETY: The caller holds the transport.
+    let holder = unsafe { holder::<L>(raw) };
+    holder.link.0.cut();
+    match &holder.role {
+        Role::Listener(listener) => listener.close(),
+        Role::Connection(transport) => transport.close(),
+    }
+}
+
+/// # Safety
+///
+/// See [`create`].
+unsafe extern "C" fn free<L: Listener>(raw: *mut svc_xprt) {
+    // SAFETY: `publish` leaked this box, and its last reference is gone.
+    drop(unsafe { KBox::from_raw(raw.cast::<Holder<L>>()) });
+}
+
+extern "C" fn kill_temp_xprt(_: *mut svc_xprt) {}
+
+/// Sets up the `rpc_xprt` that calls back over a connection.
+///
+/// # Safety
+///
+/// Only for the setup of a client class, while [`CLASS`] is a `Registration<L>`.
+unsafe extern "C" fn backchannel<L: Listener>(
+    arguments: *mut bindings::xprt_create,
+) -> *mut bindings::rpc_xprt {
+    // SAFETY: The caller holds the arguments and the connection in them, and nfsd sets up one
+    // callback client at a time for it.
+    let created = unsafe {
+        let raw = (*arguments).bc_xprt;
+        let ours = !raw.is_null() && (*raw).xpt_class == CLASS.load(Acquire);
+        match (ours && (*raw).xpt_bc_xprt.is_null()).then(|| transport::<L>(raw)) {
+            Some(Some(transport)) => xprt::reverse(&*arguments, |link| transport.backchannel(link)),
+            _ => Err(EINVAL),
+        }
+    };
+    created.unwrap_or_else(Error::to_ptr)
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The server's side of sunrpc: `svc_xprt` and its class.
+
+mod class;
+mod dispatch;
+mod link;
+
+pub(crate) use self::{
+    class::Class,
+    dispatch::{Arguments, Context, Request, Turn},
+    link::Link,
+};
+
+use super::{xdr::Buffer, xprt};
+use crate::{
+    os::{memory::Readable, net::Namespace, queue::Item},
+    protocol::message::Results,
+};
+use core::net::SocketAddr;
+use kernel::prelude::*;
+
+/// A transport that accepts connections. All its methods may sleep.
+pub(crate) trait Listener: Sized + Send + Sync + 'static {
+    /// What all listeners of the class have in common.
+    type Shared: Send + Sync;
+    type Transport: Transport;
+
+    fn new(shared: &Self::Shared, link: Link, net: Namespace, address: SocketAddr) -> Result<Self>;
+
+    /// The address, with the port that was bound.
+    fn address(&self) -> SocketAddr;
+
+    /// Takes a connection after [`Link::connection_waits`], which it repeats if there are more.
+    fn accept(&self) -> Option<Self::Transport>;
+
+    fn close(&self);
+}
+
+/// A connection to a client. Its methods may sleep, unless they say otherwise.
+pub(crate) trait Transport: Sized + Send + Sync + 'static {
+    type Request: Request;
+    /// What sends callbacks over this connection.
+    type Backchannel: xprt::Transport;
+
+    /// The link, which has no effect before [`Transport::start`].
+    fn link(&self) -> &Link;
+
+    /// The local address and the client's.
+    fn addresses(&self) -> (SocketAddr, SocketAddr);
+
+    /// Starts to take Calls of up to `limit` bytes. After a failure the transport is closed.
+    fn start(&self, limit: u32) -> Result;
+
+    /// Whether Calls should be dispatched. Any context may ask.
+    fn has_room(&self) -> bool;
+
+    /// Takes a Call after [`Link::call_waits`]. Another thread may come once `turn` is dropped.
+    fn receive(&self, turn: Turn<'_>) -> Option<Item<Context<Self::Request>>>;
+
+    /// Answers a Call. Pages of `reply` to which references are taken are not reused.
+    fn reply(
+        &self,
+        call: Item<Context<Self::Request>>,
+        reply: Result<Buffer<'_, Readable>>,
+        results: &Results,
+    ) -> Result;
+
+    /// The service drops a Call without an answer.
+    fn release(&self, call: Item<Context<Self::Request>>);
+
+    /// Called at most once, when the service first wants to call back.
+    fn backchannel(&self, link: xprt::Link) -> Result<Self::Backchannel>;
+
+    /// The service is done with the connection. Other threads may still be answering Calls.
+    fn close(&self);
+}

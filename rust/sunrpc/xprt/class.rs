@@ -1,0 +1,257 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Registering the client classes, and making and destroying their transports.
+
+use super::{address::Names, buffers::Pool, ops, Client, Holder, Inner, Link, Transport};
+use crate::{
+    bindings::{self, rpc_xprt, xprt_class, xprt_create},
+    os::{memory::PAGE_SIZE, net::RawAddress, this_module, time, work::Timer},
+    protocol::credits::SERVER_CALLBACKS,
+};
+use core::{ptr, time::Duration};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    static_lock_class,
+    sync::{
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Release},
+        new_spinlock,
+    },
+    types::{Opaque, ScopeGuard},
+};
+
+/// How long a connection may be unused before it is closed.
+const IDLE: Duration = Duration::from_secs(300);
+
+/// The most bytes of data in one RPC. The page is for I/O that is not aligned.
+const MAX_PAYLOAD: usize = (1 << 20) + PAGE_SIZE.get() as usize;
+
+/// The most slots that are made in advance.
+const READY_SLOTS: u32 = 128;
+
+const MINUTE: c_ulong = 60 * bindings::RPCRDMA_HZ as c_ulong;
+
+/// For the RPCs whose client brings no timeout of its own.
+static TIMEOUT: bindings::rpc_timeout = bindings::rpc_timeout {
+    to_initval: MINUTE,
+    to_maxval: MINUTE,
+    to_increment: 0,
+    to_retries: 0,
+    to_exponential: 0,
+};
+
+type Current = Atomic<*mut xprt_class>;
+type Setup = unsafe extern "C" fn(*mut xprt_create) -> *mut rpc_xprt;
+
+static FORWARD: Current = Atomic::new(ptr::null_mut());
+static REVERSE: Current = Atomic::new(ptr::null_mut());
+
+#[repr(C)]
+struct Registration {
+    raw: xprt_class,
+    /// The flexible array at the end of the class. An empty string ends it.
+    netids: [*const c_char; 3],
+}
+
+/// A class of client transports. Each of them holds the module.
+///
+/// # Invariants
+///
+/// `current` points to `_registration`, which is registered.
+pub(crate) struct Class {
+    current: &'static Current,
+    _registration: Pin<KBox<Opaque<Registration>>>,
+}
+
+// SAFETY: Any thread may unregister the class.
+unsafe impl Send for Class {}
+// SAFETY: A shared registration offers nothing.
+unsafe impl Sync for Class {}
+
+impl Class {
+    /// Registers the class that mounts use.
+    ///
+    /// # Safety
+    ///
+    /// The class may be dropped only while it has no transport.
+    pub(crate) unsafe fn forward<T: Client>() -> Result<Self> {
+        let (ident, netids) = (bindings::XPRT_TRANSPORT_RDMA, [c"rdma", c"rdma6", c""]);
+        Self::register(&FORWARD, c"rdma", ident, netids, forward::<T>)
+    }
+
+    /// Registers the class that nfsd uses for callbacks.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Class::forward`]. `setup` must be sound to call until the class is dropped.
+    pub(in crate::sunrpc) unsafe fn reverse(setup: Setup) -> Result<Self> {
+        let ident = bindings::XPRT_TRANSPORT_BC_RDMA;
+        Self::register(&REVERSE, c"rdma backchannel", ident, [c""; 3], setup)
+    }
+
+    fn register(
+        current: &'static Current,
+        name: &CStr,
+        ident: c_int,
+        netids: [&'static CStr; 3],
+        setup: Setup,
+    ) -> Result<Self> {
+        const { assert!(core::mem::offset_of!(xprt_class, netid) == size_of::<xprt_class>()) };
+        let mut raw = xprt_class {
+            ident,
+            setup: Some(setup),
+            owner: this_module(),
+            ..Default::default()
+        };
+        let name = name.to_bytes_with_nul();
+        raw.name
+            .get_mut(..name.len())
+            .ok_or(EINVAL)?
+            .copy_from_slice(name);
+        let netids = netids.map(|netid| netid.as_char_ptr());
+        let _registration = KBox::pin(Opaque::new(Registration { raw, netids }), GFP_KERNEL)?;
+
+        let raw = _registration.get().cast::<xprt_class>();
+        current
+            .cmpxchg(ptr::null_mut(), raw, Full)
+            .map_err(|_| EEXIST)?;
+        // SAFETY: The class is filled in, and pinned until it is unregistered. sunrpc expects its
+        // list head to be empty.
+        let status = unsafe {
+            bindings::INIT_LIST_HEAD(&raw mut (*raw).list);
+            bindings::xprt_register_transport(raw)
+        };
+        to_result(status).inspect_err(|_| current.store(ptr::null_mut(), Release))?;
+        Ok(Self {
+            current,
+            _registration,
+        })
+    }
+}
+
+impl Drop for Class {
+    fn drop(&mut self) {
+        // SAFETY: The class is registered.
+        unsafe { bindings::xprt_unregister_transport(self.current.load(Acquire)) };
+        self.current.store(ptr::null_mut(), Release);
+    }
+}
+
+/// Makes a transport that holds the module.
+///
+/// # Safety
+///
+/// Only for the setup of `class`, which must return the result.
+unsafe fn create<T: Transport>(
+    class: &Current,
+    arguments: &xprt_create,
+    slots: u32,
+    make: impl FnOnce(Link) -> Result<T>,
+) -> Result<*mut rpc_xprt> {
+    // SAFETY: The caller of the setup passes a whole address.
+    let peer = unsafe { RawAddress::read(arguments.dstaddr) }?;
+    let (names, link, pool) = (Names::new(peer)?, Link::new()?, Pool::new()?);
+    // SAFETY: The caller of the setup holds the module already.
+    if !unsafe { bindings::try_module_get(this_module()) } {
+        return Err(ENODEV);
+    }
+    // SAFETY: Gives up the reference that was just taken.
+    let module = ScopeGuard::new(|| unsafe { bindings::module_put(this_module()) });
+    let ready = slots.min(READY_SLOTS);
+    // SAFETY: The caller of the setup holds the namespace.
+    let raw = unsafe { bindings::xprt_alloc(arguments.net, size_of::<Holder<T>>(), ready, slots) };
+    if raw.is_null() {
+        return Err(ENOMEM);
+    }
+    // SAFETY: Nobody else knows the transport until the guard is dismissed.
+    let allocation = ScopeGuard::new(move || unsafe { bindings::xprt_free(raw) });
+
+    let transport = make(link.clone())?;
+    let inner = pin_init!(Inner {
+        transport,
+        link,
+        buffers <- new_spinlock!(pool),
+        connector <- Timer::new(static_lock_class!()),
+        impatient: AtomicFlag::new(false),
+    });
+    let inner = KBox::pin_init(inner, GFP_KERNEL)?;
+    // SAFETY: Nobody else knows the transport, which has room for a holder. `destroy` stops the
+    // connector and cuts the link before it frees either.
+    unsafe {
+        (*raw).ops = ops::Table::<T>::OPS;
+        (*raw).xprt_class = class.load(Acquire);
+        (*raw).timeout = &TIMEOUT;
+        ((*raw).bind_timeout, (*raw).connect_timeout) = (MINUTE, MINUTE);
+        (*raw).max_reconnect_timeout = MINUTE;
+        // It is what rpcbind is asked about, and what the callback service believes.
+        (*raw).prot = bindings::IPPROTO_TCP as c_int;
+        (*raw).max_payload = MAX_PAYLOAD;
+        ((*raw).addr, (*raw).addrlen) = RawAddress::store(peer);
+        (*raw).address_strings = names.into_raw();
+        if peer.port() != 0 {
+            bindings::xprt_set_bound(raw);
+        }
+        inner.connector.start(&inner);
+        let link = inner.link.clone();
+        (&raw mut (*raw.cast::<Holder<T>>()).inner).write(inner);
+        link.0.tie(raw);
+    }
+    allocation.dismiss();
+    module.dismiss();
+    Ok(raw)
+}
+
+/// # Safety
+///
+/// Only for the setup of the forward class.
+unsafe extern "C" fn forward<T: Client>(arguments: *mut xprt_create) -> *mut rpc_xprt {
+    let slots = T::slots();
+    // SAFETY: By the contract.
+    match unsafe { create(&FORWARD, &*arguments, slots, |link| T::new(link, slots)) } {
+        Ok(raw) => {
+            // SAFETY: sunrpc does not have the transport yet.
+            unsafe { (*raw).idle_timeout = time::to_jiffies(IDLE) };
+            raw
+        }
+        Err(error) => error.to_ptr(),
+    }
+}
+
+/// Makes the transport for the callbacks of a connection. It has no idle timeout: it lasts as long
+/// as that connection, which owns a reference to it.
+///
+/// # Safety
+///
+/// Only for the setup of the reverse class, with a live `bc_xprt` that has no backchannel yet.
+pub(in crate::sunrpc) unsafe fn reverse<T: Transport>(
+    arguments: &xprt_create,
+    make: impl FnOnce(Link) -> Result<T>,
+) -> Result<*mut rpc_xprt> {
+    // SAFETY: By the contract.
+    unsafe {
+        let raw = create(&REVERSE, arguments, SERVER_CALLBACKS, make)?;
+        bindings::xprt_set_bound(raw);
+        bindings::xprt_set_connected(raw);
+        (*raw).bc_xprt = arguments.bc_xprt;
+        (*arguments.bc_xprt).xpt_bc_xprt = bindings::xprt_get(raw);
+        Ok(raw)
+    }
+}
+
+/// # Safety
+///
+/// Only for the operations of a transport made for a `T`.
+pub(super) unsafe extern "C" fn destroy<T: Transport>(raw: *mut rpc_xprt) {
+    // SAFETY: The last reference is gone, so sunrpc calls no other operation.
+    let inner = unsafe { (&raw const (*raw.cast::<Holder<T>>()).inner).read() };
+    inner.connector.stop();
+    inner.link.0.cut();
+    inner.transport.close();
+    drop(inner);
+    // SAFETY: The strings and the reference to the module are those of `create`.
+    unsafe {
+        drop(Names::from_raw((*raw).address_strings));
+        bindings::xprt_free(raw);
+        bindings::module_put(this_module());
+    }
+}

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calling side of sunrpc: `rpc_xprt`, for a client and for a server's callbacks.
+
+mod address;
+mod buffers;
+mod callback;
+mod class;
+mod connect;
+mod link;
+mod ops;
+mod request;
+
+pub(super) use self::class::reverse;
+pub(crate) use self::{class::Class, connect::Attempt, link::Link, request::Request};
+
+use crate::{bindings, os::work::Timer, protocol::xdr::Xid};
+use core::time::Duration;
+use kernel::{
+    prelude::*,
+    sync::{atomic::AtomicFlag, SpinLock},
+    types::Opaque,
+};
+
+/// How many numbers a transport adds to its line in mountstats.
+pub(crate) const STATISTICS: usize = 17;
+
+/// Why sunrpc doubts a connection.
+#[derive(Clone, Copy)]
+pub(crate) enum Doubt {
+    /// An RPC has had no answer in time.
+    Timeout,
+    /// Fault injection wants a disconnect.
+    Injected,
+}
+
+/// What carries Calls. Its methods may sleep, unless they say otherwise.
+pub(crate) trait Transport: Sized + Send + Sync + 'static {
+    /// How long to wait before [`Transport::connect`]. Must not sleep.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Runs on the module's workqueue, and never beside `send`. An error that sunrpc does not
+    /// expect of a network fails the waiting RPC, even on a hard mount.
+    fn connect(&self, attempt: Attempt) -> Result;
+
+    /// Sends one message; never two at once.
+    ///
+    /// `EAGAIN` follows [`Link::wait_for_room`], `ENOBUFS` is tried again after a pause, and
+    /// `ENOTCONN` after reconnecting.
+    fn send(&self, request: &Request<'_>) -> Result;
+
+    /// An RPC ends without a Reply. On return, no device may touch its memory.
+    fn abandon(&self, xid: Xid);
+
+    /// Must not sleep.
+    fn doubt(&self, why: Doubt);
+
+    /// Ends the connection, if there is one. On return, no device may touch any RPC's memory.
+    fn close(&self);
+
+    /// The longest callback or callback Reply. Must not sleep.
+    fn callback_size(&self) -> u32 {
+        0
+    }
+
+    /// Must not sleep.
+    fn statistics(&self) -> [u64; STATISTICS] {
+        [0; STATISTICS]
+    }
+}
+
+/// A [`Transport`] that makes its own connections.
+pub(crate) trait Client: Transport {
+    /// The most RPCs at once for a transport that is made now.
+    fn slots() -> u32;
+
+    fn new(link: Link, slots: u32) -> Result<Self>;
+}
+
+/// What every `rpc_xprt` of ours is the start of. C allocates and frees it.
+#[repr(C)]
+struct Holder<T: Transport> {
+    raw: Opaque<bindings::rpc_xprt>,
+    inner: Pin<KBox<Inner<T>>>,
+}
+
+#[pin_data]
+struct Inner<T: Transport> {
+    transport: T,
+    link: Link,
+    #[pin]
+    buffers: SpinLock<buffers::Pool>,
+    #[pin]
+    connector: Timer<Self>,
+    /// Whether the RPC that waits for the connector gives up at the first error.
+    impatient: AtomicFlag,
+}
+
+/// # Safety
+///
+/// `raw` must be a transport made for a `T`, and not be destroyed during `'a`.
+unsafe fn inner<'a, T: Transport>(raw: *mut bindings::rpc_xprt) -> &'a Inner<T> {
+    // SAFETY: By the contract, it is the start of a holder.
+    unsafe { &(*raw.cast::<Holder<T>>()).inner }
+}
