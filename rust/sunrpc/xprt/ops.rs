@@ -36,6 +36,7 @@ impl<T: Transport> Table<T> {
         enable_swap: Some(enable_swap),
         disable_swap: Some(disable_swap),
         inject_disconnect: Some(inject_disconnect::<T>),
+        bc_setup: Some(bc_setup),
         bc_maxpayload: Some(bc_maxpayload::<T>),
         bc_num_slots: Some(bc_num_slots),
         bc_free_rqst: Some(callback::bc_free_rqst),
@@ -77,6 +78,11 @@ unsafe extern "C" fn close<T: Transport>(raw: *mut rpc_xprt) {
 unsafe extern "C" fn bc_maxpayload<T: Transport>(raw: *mut rpc_xprt) -> usize {
     // SAFETY: The caller's client holds the transport.
     unsafe { inner::<T>(raw) }.transport.callback_size() as usize
+}
+
+/// Callbacks are allocated as they come. NFS looks for this to learn that there can be any.
+extern "C" fn bc_setup(_: *mut rpc_xprt, _: c_uint) -> c_int {
+    0
 }
 
 extern "C" fn bc_num_slots(_: *mut rpc_xprt) -> c_uint {
