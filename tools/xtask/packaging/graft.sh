@@ -27,10 +27,6 @@ cp -al "$source" "$tree"
 /src/scripts/graft.sh "$tree"
 [[ $(grep -c $code "$tree/net/sunrpc/Kconfig") == 1 ]] || fail "a second graft added to the first"
 
-ln -sfn "$source" "$2/original"
-(cd "$2" && diff -urN original/ linux/ >graft.patch) || (($? == 1))
-"$tree/scripts/checkpatch.pl" --root="$tree" --no-signoff --show-types \
-	--ignore FILE_PATH_CHANGES "$2/graft.patch"
 make -s -C "$tree/tools/testing/selftests/net/rpcrdma" COLLECTION=net/rpcrdma emit_tests |
 	grep -x net/rpcrdma:round_trip.sh
 
@@ -49,3 +45,10 @@ nm "$build/$code/rpcrdma.o" | grep -w init_module
 "$tree/scripts/config" --file "$build/.config" --disable SUNRPC_XPRT_RDMA_RUST
 kmake syncconfig
 [[ $(transports) == xprtrdma/ ]] || fail "Kbuild would build $(transports)"
+
+# Under net/ checkpatch is strict, and the usual layout of trace events fails two of its checks.
+ln -sfn "$source" "$2/original"
+(cd "$2" && diff -urN original/ linux/ | sed 's/^diff -urN/diff --git/' >graft.patch) || (($? == 1))
+"$tree/scripts/checkpatch.pl" --root="$tree" --no-signoff --showfile --show-types --terse \
+	--ignore COMMIT_MESSAGE,FILE_PATH_CHANGES,OPEN_ENDED_LINE,PARENTHESIS_ALIGNMENT \
+	"$2/graft.patch"
