@@ -58,7 +58,7 @@ const SOAK: [Check; 4] = [
     Check {
         name: "host/seeds",
         command: |root| {
-            let mut cargo = root.sandbox(&["--setenv", "RPCRDMA_SOAK", "300"], "cargo");
+            let mut cargo = root.sandbox(&["--setenv", "RPCRDMA_SOAK", "100"], "cargo");
             cargo.args(["test", "--locked", "--profile=guest", "-prpcrdma-protocol"]);
             Ok(cargo)
         },

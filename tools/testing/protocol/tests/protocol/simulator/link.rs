@@ -26,12 +26,24 @@ pub struct Link {
     pub posted: u32,
     /// Receives that the device has filled and whose handler has yet to run.
     pub completed: VecDeque<Packet>,
+    /// Whether the handler has acted on a message and has yet to post its Receive again. The
+    /// handlers of one end run one at a time.
+    pub handling: bool,
 }
 
 impl Link {
-    /// The Receives that the receiving end believes to be posted.
+    /// The Receives that are posted, or on their way through the handler.
     pub fn receives(&self) -> u32 {
-        self.posted + self.completed.len() as u32
+        self.posted + self.completed.len() as u32 + u32::from(self.handling)
+    }
+
+    pub fn can_handle(&self) -> bool {
+        !self.handling && !self.completed.is_empty()
+    }
+
+    pub fn repost(&mut self) {
+        self.handling = false;
+        self.posted += 1;
     }
 
     /// Checks the worst case, in which every Send arrives this instant.

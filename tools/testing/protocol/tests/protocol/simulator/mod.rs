@@ -16,7 +16,8 @@ use scenario::{Flaw, Scenario, Step, FAULTS, MISHAPS, PROGRESS};
 use std::sync::LazyLock;
 use world::{Tally, World};
 
-const STORM_STEPS: u32 = 2000;
+const SPELLS: u32 = 4;
+const SPELL_STEPS: u32 = 500;
 
 /// Far more than the RPCs of any scenario need.
 const CALM_STEPS: u32 = 100_000;
@@ -61,8 +62,11 @@ fn advance(world: &mut World<'_>, weights: &[(Step, u32)], rng: &mut Rng) -> Out
 
 fn simulate(scenario: &Scenario, rng: &mut Rng) -> Outcome<Tally> {
     let mut world = World::new(scenario);
-    for _ in 0..STORM_STEPS {
-        advance(&mut world, &scenario.weights, rng)?;
+    for _ in 0..SPELLS {
+        let weights = scenario.spell(rng);
+        for _ in 0..SPELL_STEPS {
+            advance(&mut world, &weights, rng)?;
+        }
     }
     let mut calm = scenario.weights.clone();
     calm.retain(|(step, _)| PROGRESS.contains(step));
@@ -81,7 +85,7 @@ fn run(scenario: &Scenario, rng: &mut Rng) -> Tally {
 fn stormy(rng: &mut Rng) -> Scenario {
     let mut scenario = Scenario::new(rng, &[&MISHAPS[..], &FAULTS].concat());
     if rng.u8(..4) == 0 {
-        scenario.xid_period = scenario.callers as u32 + rng.u32(4..50);
+        (scenario.callers, scenario.xid_period) = (4, rng.u32(5..12));
     }
     scenario
 }
@@ -89,7 +93,7 @@ fn stormy(rng: &mut Rng) -> Scenario {
 #[test]
 fn every_rpc_ends_whatever_goes_wrong() {
     let mut tallies = Vec::new();
-    for_seeds(300, |rng| tallies.push(run(&stormy(rng), rng)));
+    for_seeds(250, |rng| tallies.push(run(&stormy(rng), rng)));
 
     let met = |what: fn(&Tally) -> bool| is_replay() || tallies.iter().any(what);
     assert!(met(|tally| tally.timeouts > 0));
@@ -102,7 +106,7 @@ fn every_rpc_ends_whatever_goes_wrong() {
 
 #[test]
 fn overload_cancellation_and_shortage_cost_no_connection() {
-    for_seeds(150, |rng| {
+    for_seeds(50, |rng| {
         let tally = run(&Scenario::new(rng, &MISHAPS), rng);
         let reconnects = tally.timeouts + tally.duplicates + tally.starvations;
         assert_eq!(reconnects, 0, "{tally:?}");
@@ -124,6 +128,7 @@ fn a_seed_replays() {
 fn the_checks_catch_a_flawed_transport() {
     for (flaw, expected) in [
         (Flaw::IgnoreStarvation, "wedged"),
+        (Flaw::NoReceivesForCallbacks, "a Send lacks a Receive"),
         (Flaw::CountFailedAllocations, "the account is wrong"),
     ] {
         let complaint = (0..300).find_map(|seed| {

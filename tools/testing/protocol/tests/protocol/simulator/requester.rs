@@ -28,6 +28,7 @@ pub struct Requester {
     first_xid: u32,
     /// XIDs repeat after this many, which stands for 2^32 of them.
     xid_period: u32,
+    turn: u32,
     pub started: usize,
     pub ended: usize,
 }
@@ -43,6 +44,7 @@ impl Requester {
             starved_since: None,
             first_xid,
             xid_period,
+            turn: 0,
             started: 0,
             ended: 0,
         }
@@ -52,9 +54,18 @@ impl Requester {
         self.queue.len() + self.sent.len()
     }
 
+    /// An XID can come round to that of a cancelled RPC, but no live one lasts for so long.
     pub fn start(&mut self) {
-        let step = self.started as u32 % self.xid_period;
-        let (xid, rpc) = (self.first_xid.wrapping_add(step), self.started);
+        let sent = self.sent.iter().map(|(request, _)| request);
+        let live = sent.chain(&self.queue);
+        let xid = loop {
+            self.turn = (self.turn + 1) % self.xid_period;
+            let xid = self.first_xid.wrapping_add(self.turn);
+            if self.turn as usize > self.started || live.clone().all(|request| request.xid != xid) {
+                break xid;
+            }
+        };
+        let rpc = self.started;
         self.queue.push_back(Request { xid, rpc });
         self.started += 1;
     }

@@ -4,6 +4,7 @@
 
 use crate::seeds::skewed;
 use fastrand::Rng;
+use rpcrdma_protocol::credits::CLIENT_CALLBACKS;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Step {
@@ -16,6 +17,10 @@ pub enum Step {
     ReachClient,
     ServerReceives,
     ClientReceives,
+    /// The memory of an answered Call has been invalidated.
+    Fenced,
+    ServerReposts,
+    ClientReposts,
     Reply,
     PostAnswer,
     AnswerCallback,
@@ -39,7 +44,7 @@ use Step::*;
 const LOAD: [Step; 2] = [StartCall, StartCallback];
 
 /// What the two ends do by themselves.
-pub const PROGRESS: [Step; 12] = [
+pub const PROGRESS: [Step; 15] = [
     Connect,
     SendCall,
     SendCallback,
@@ -47,6 +52,9 @@ pub const PROGRESS: [Step; 12] = [
     ReachClient,
     ServerReceives,
     ClientReceives,
+    Fenced,
+    ServerReposts,
+    ClientReposts,
     Reply,
     PostAnswer,
     AnswerCallback,
@@ -76,6 +84,7 @@ pub const FAULTS: [(Step, u32); 5] = [
 pub enum Flaw {
     IgnoreStarvation,
     CountFailedAllocations,
+    NoReceivesForCallbacks,
 }
 
 #[derive(Debug)]
@@ -86,18 +95,32 @@ pub struct Scenario {
     pub callers: usize,
     pub first_xid: u32,
     pub xid_period: u32,
-    /// The weights are far apart, so that each queue is the bottleneck in some runs.
     pub weights: Vec<(Step, u32)>,
     pub flaw: Option<Flaw>,
 }
 
 impl Scenario {
+    /// The client's Receives beyond one for each open Call.
+    pub fn extra_receives(&self) -> u32 {
+        match self.flaw {
+            Some(Flaw::NoReceivesForCallbacks) => 1,
+            _ => CLIENT_CALLBACKS + 1,
+        }
+    }
+
+    /// The weights for a spell in which one step, most often nfsd's, all but stops.
+    pub fn spell(&self, rng: &mut Rng) -> Vec<(Step, u32)> {
+        let slow = [Reply, PROGRESS[rng.usize(..PROGRESS.len())]][rng.usize(..2)];
+        let weigh = |&(step, weight)| (step, if step == slow { 1 } else { weight });
+        self.weights.iter().map(weigh).collect()
+    }
+
     /// Each of `troubles` occurs in half of the scenarios.
     pub fn new(rng: &mut Rng, troubles: &[(Step, u32)]) -> Self {
-        let ceiling = |rng: &mut Rng| [1, 2, 4, 31, 33, 100, 128, 1024][rng.usize(..8)];
+        let ceiling = |rng: &mut Rng| [1, 2, 4, 33, 70, 128, 1024, 1024][rng.usize(..8)];
         let mut weights = Vec::new();
         for &step in LOAD.iter().chain(&PROGRESS) {
-            weights.push((step, [30, 300, 1000, 1000][rng.usize(..4)]));
+            weights.push((step, [200, 1000, 3000][rng.usize(..3)]));
         }
         for &(step, most) in troubles {
             weights.extend(rng.bool().then(|| (step, 1 + skewed(rng, most))));
@@ -105,7 +128,7 @@ impl Scenario {
         Self {
             client_ceiling: ceiling(rng),
             server_ceiling: ceiling(rng),
-            callers: [1, 8, 50, 300][rng.usize(..4)],
+            callers: [1, 8, 50, 300, 300][rng.usize(..5)],
             first_xid: u32::MAX - rng.u32(..200),
             xid_period: u32::MAX,
             weights,

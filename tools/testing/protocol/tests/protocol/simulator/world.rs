@@ -15,7 +15,7 @@ use rpcrdma_protocol::{
     credits::{Grants, CLIENT_CALLBACKS, SERVER_CALLBACKS},
     outstanding::Blocked,
 };
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 /// Why connections ended, and what else a run came across.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -36,10 +36,18 @@ struct Connection {
     serving: Vec<Request>,
     /// Answers whose Receive is back, about to be posted by threads that race each other.
     answers: Vec<Packet>,
-    /// Callbacks that the client's service has. Each holds its Receive.
+    /// Answers that wait for the client to fence their Call. Each holds its Receive.
+    fencing: VecDeque<(Request, Option<u32>)>,
+    /// Callbacks of which the client's service has a copy.
     called_back: Vec<Request>,
     /// Calls that will never be answered, forward and back.
     dropped: [u32; 2],
+}
+
+impl Connection {
+    fn client_receives(&self) -> u32 {
+        self.to_client.receives() + self.fencing.len() as u32
+    }
 }
 
 pub struct World<'a> {
@@ -91,10 +99,11 @@ impl<'a> World<'a> {
             (Step::SendCallback, _) => callbacks.wants_to_send(),
             (Step::ReachServer, Some(c)) => !c.to_server.wire.is_empty(),
             (Step::ReachClient, Some(c)) => !c.to_client.wire.is_empty(),
-            (Step::ServerReceives | Step::ServerReceivesShort, Some(c)) => {
-                !c.to_server.completed.is_empty()
-            }
-            (Step::ClientReceives, Some(c)) => !c.to_client.completed.is_empty(),
+            (Step::ServerReceives | Step::ServerReceivesShort, Some(c)) => c.to_server.can_handle(),
+            (Step::ClientReceives, Some(c)) => c.to_client.can_handle(),
+            (Step::Fenced, Some(c)) => !c.to_client.handling && !c.fencing.is_empty(),
+            (Step::ServerReposts, Some(c)) => c.to_server.handling,
+            (Step::ClientReposts, Some(c)) => c.to_client.handling,
             (Step::Reply | Step::Refuse | Step::DropCall, Some(c)) => !c.serving.is_empty(),
             (Step::PostAnswer, Some(c)) => !c.answers.is_empty(),
             (Step::AnswerCallback | Step::DropCallback, Some(c)) => !c.called_back.is_empty(),
@@ -148,10 +157,11 @@ impl<'a> World<'a> {
         };
         self.connection = Some(Connection {
             to_server: link(grants.receives()),
-            to_client: link(CLIENT_CALLBACKS + 1),
+            to_client: link(self.scenario.extra_receives() + 1),
             grants,
             serving: Vec::new(),
             answers: Vec::new(),
+            fencing: VecDeque::new(),
             called_back: Vec::new(),
             dropped: [0; 2],
         });
@@ -175,9 +185,8 @@ impl<'a> World<'a> {
             Err(Blocked::NoCredit) => self.tally.waits += 1,
             Err(Blocked::Duplicate) => self.disconnect(|tally| &mut tally.duplicates),
             Ok(()) if forward => {
-                let wanted = requester.table.open() + CLIENT_CALLBACKS + 1;
-                let present = c.to_client.receives() + c.called_back.len() as u32;
-                c.to_client.posted += wanted.saturating_sub(present);
+                let needed = requester.table.open() + self.scenario.extra_receives();
+                c.to_client.posted += u32::from(c.client_receives() <= needed);
                 let request = requester.send(self.now)?;
                 c.to_server.wire.push_back(Packet::Call(request));
             }
@@ -211,7 +220,7 @@ impl<'a> World<'a> {
                         c.serving.push(request);
                     }
                     Packet::Answer(request, grant) => {
-                        c.to_server.posted += 1;
+                        c.to_server.handling = true;
                         self.callbacks.answer(request, grant)?;
                     }
                 }
@@ -230,16 +239,22 @@ impl<'a> World<'a> {
             }
             Step::PostAnswer => c.to_client.wire.push_back(take_any(rng, &mut c.answers)),
             Step::ClientReceives => match c.to_client.completed.pop_front().unwrap() {
-                Packet::Call(request) => c.called_back.push(request),
-                // The Reply keeps its buffer, and the next Call posts another.
-                Packet::Answer(request, grant) => {
-                    self.backoff.reset();
-                    self.calls.answer(request, grant)?;
+                Packet::Call(request) => {
+                    c.to_client.handling = true;
+                    c.called_back.push(request);
                 }
+                Packet::Answer(request, grant) => c.fencing.push_back((request, grant)),
             },
+            Step::Fenced => {
+                let (request, grant) = c.fencing.pop_front().unwrap();
+                c.to_client.handling = true;
+                self.backoff.reset();
+                self.calls.answer(request, grant)?;
+            }
+            Step::ServerReposts => c.to_server.repost(),
+            Step::ClientReposts => c.to_client.repost(),
             Step::AnswerCallback | Step::DropCallback => {
                 let request = take_any(rng, &mut c.called_back);
-                c.to_client.posted += 1;
                 let answer = Packet::Answer(request, Some(CLIENT_CALLBACKS));
                 match step {
                     Step::AnswerCallback => c.to_server.wire.push_back(answer),
@@ -277,9 +292,9 @@ impl<'a> World<'a> {
             grants.grant() <= ceiling && real <= ceiling + Grants::HEADROOM,
             "the server exceeds its ceiling: {grants:?}"
         );
-        let depth = self.scenario.client_ceiling + CLIENT_CALLBACKS + 1;
+        let depth = self.scenario.client_ceiling + self.scenario.extra_receives();
         ensure!(
-            c.to_client.receives() <= depth,
+            c.client_receives() <= depth,
             "the client's Receive Queue overflows"
         );
         Ok(())
