@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use crate::{
-    observe::{trace, Cause, Event, Record},
+    observe::{trace, Cause, Event},
     os::{alloc, memory::Reclaimed, wait::WaitQueue},
     protocol::{
         call::{Delivery, Offer},
@@ -19,7 +19,10 @@ use crate::{
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::{new_spinlock, SpinLock},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        new_spinlock, SpinLock,
+    },
 };
 
 /// How long a cancelled RPC waits for its Reply before it ends the connection instead.
@@ -65,6 +68,7 @@ pub(crate) struct Answer<'a> {
 pub(crate) struct Requester {
     link: xprt::Link,
     ceiling: u32,
+    was_starved: AtomicFlag,
     #[pin]
     calls: SpinLock<Outstanding<KVVec<Option<Entry<Open>>>>>,
     #[pin]
@@ -79,6 +83,7 @@ impl Requester {
         let requester = pin_init!(Self {
             link,
             ceiling,
+            was_starved: AtomicFlag::new(false),
             calls <- new_spinlock!(calls),
             answered <- WaitQueue::new(),
         });
@@ -93,9 +98,13 @@ impl Requester {
         self.ceiling
     }
 
-    /// Whether only cancelled Calls hold the credits that another Call waits for.
-    pub(crate) fn is_starved(&self) -> bool {
-        self.calls.lock().is_starved()
+    /// Ends the connection if, at this tick and the last, only cancelled Calls held the credits
+    /// that another Call waits for.
+    pub(crate) fn tick<H: Handler>(&self, connection: &Connection<H>) {
+        let starved = self.calls.lock().is_starved();
+        if self.was_starved.xchg(starved, Relaxed) && starved {
+            connection.fail(Cause::CreditsLost);
+        }
     }
 
     /// Returns the number of open Calls if `xid` may be sent, or else the error for sunrpc.
@@ -217,7 +226,7 @@ impl Requester {
         }
         drop(calls);
 
-        let record: &Record = connection.record();
+        let record = connection.record();
         let is_answered = || self.calls.lock().get_mut(xid).is_none();
         self.answered.wait(CANCEL_PATIENCE, || {
             record.cause().is_some() || is_answered()

@@ -163,10 +163,8 @@ impl Handler for Session {
         connection.repost(message);
     }
 
-    fn tick(live: &Live<'_>, idle: bool) -> Option<Waiting> {
-        if idle && live.handler().agreed.as_ref()?.requester.is_starved() {
-            live.fail(Cause::CreditsLost);
-        }
+    fn tick(live: &Live<'_>, _idle: bool) -> Option<Waiting> {
+        live.handler().agreed.as_ref()?.requester.tick(live);
         (live.record().get(Stat::CreditsInUse) > 0).then_some(Waiting::Reply)
     }
 

@@ -214,13 +214,8 @@ impl Handler for Session {
 
     fn tick(live: &Live<'_>, idle: bool) -> Option<Waiting> {
         let session = live.handler();
-        if idle
-            && session
-                .callbacks
-                .as_ref()
-                .is_some_and(|callbacks| callbacks.is_starved())
-        {
-            live.fail(Cause::CreditsLost);
+        if let Some(callbacks) = session.callbacks.as_ref() {
+            callbacks.tick(live);
         }
         let short = pull::tick(live, idle);
         let held = session.state.lock().grants.held() > 0;
