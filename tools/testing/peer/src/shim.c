@@ -260,6 +260,9 @@ int peer_poll(struct peer *p, struct peer_completion *out)
 	struct ibv_wc wc = { 0 };
 	int ret = p->cq ? ibv_poll_cq(p->cq, 1, &wc) : 0;
 
+	/* soft-RoCE passes on the kernel's flag for this, which is another bit. */
+	if (wc.wc_flags & IBV_WC_IP_CSUM_OK && wc.invalidated_rkey)
+		wc.wc_flags |= IBV_WC_WITH_INV;
 	*out = (struct peer_completion){
 		wc.wr_id, wc.status, wc.byte_len, wc.invalidated_rkey,
 		wc.wc_flags & IBV_WC_WITH_INV,
