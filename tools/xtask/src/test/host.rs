@@ -3,15 +3,9 @@
 //! The checks that need no guest. They run in the root, so that the toolchain is the kernel's.
 
 use super::report::{ktap, libtest, Report, Verdict};
-use crate::{
-    build, cache,
-    flags::{Xtask, XtaskCmd},
-    kernel,
-    names::Kernel,
-    root::Root,
-};
+use crate::{build, cache, kernel, names::Kernel, root::Root};
 use anyhow::Result;
-use std::{process::Command, sync::LazyLock, time::Instant};
+use std::{process::Command, time::Instant};
 
 /// Finds the results of single cases in a command's output.
 type Parser = fn(&str) -> Vec<Verdict>;
@@ -22,14 +16,7 @@ pub struct Check {
     cases: Option<Parser>,
 }
 
-/// The checks that the command line offers.
-pub static CHECKS: LazyLock<Vec<Check>> = LazyLock::new(|| {
-    let soak = matches!(Xtask::from_env_or_exit().subcommand, XtaskCmd::Test(test) if test.soak);
-    let long = SOAK.into_iter().filter(|_| soak);
-    DEFAULT.into_iter().chain(long).collect()
-});
-
-const DEFAULT: [Check; 8] = [
+pub static CHECKS: [Check; 8] = [
     Check::plain("lint/rustfmt", |root| lint(root, "rust_format")),
     Check::plain("lint/clippy", |root| lint(root, "rust_tools")),
     Check::plain("lint/clippy-module", |root| {
@@ -54,7 +41,7 @@ const DEFAULT: [Check; 8] = [
     },
 ];
 
-const SOAK: [Check; 4] = [
+pub static SOAK: [Check; 4] = [
     Check {
         name: "host/seeds",
         command: |root| {

@@ -25,7 +25,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 pub fn run(flags: &flags::Test) -> Result<ExitCode> {
     let mut checks: Vec<_> = host::CHECKS.iter().collect();
     if flags.soak {
-        checks.extend(&packages::CHECKS);
+        checks.extend(host::SOAK.iter().chain(&packages::CHECKS));
     }
     let mut tests = declare::discover(flags.module)?;
     tests.retain(|test| flags.soak || !test.soak);
