@@ -189,6 +189,11 @@ impl Record {
 
     /// Keeps `cause` if it is the first, and says whether it was.
     pub(crate) fn ended(&self, cause: Cause) -> bool {
+        let cause = match (cause, self.agreement.as_ref()) {
+            // The Receive that overflowed may be larger than the size that was agreed.
+            (Cause::Oversized(_), Some(agreed)) => Cause::Oversized(agreed.terms.receive),
+            _ => cause,
+        };
         self.end.populate((cause, self.age(time::now())))
     }
 
