@@ -61,11 +61,11 @@ impl kernel::Module for RpcRdma {
         let _devices = verbs::Devices::register()?;
         let counters = settings::Counters::new()?;
         let _settings = settings::Settings::register(&counters)?;
-        // SAFETY: The module exits only when no transport holds it. The second call can fail only
-        // for lack of memory or beside another RDMA transport, which would have failed the first.
-        let (_client, _server) = unsafe {
+        // SAFETY: The module exits only when no transport holds it. Once the server is registered,
+        // the client can fail only beside another RDMA transport, which would have failed that.
+        let (_server, _client) = unsafe {
             let client = xprt::Class::forward::<client::Client>()?;
-            (client, svc::Class::register(counters)?)
+            (svc::Class::register(counters)?, client.register()?)
         };
         Ok(Self {
             _client,

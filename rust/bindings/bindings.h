@@ -24,6 +24,7 @@
 #include "events.h"
 
 static const gfp_t RPCRDMA_GFP_KERNEL = GFP_KERNEL;
+static const gfp_t RPCRDMA_GFP_BRIEFLY = GFP_NOIO | __GFP_NORETRY;
 static const gfp_t RPCRDMA_GFP_NOWAIT = GFP_NOWAIT;
 static const unsigned int RPCRDMA_HZ = HZ;
 
@@ -115,6 +116,11 @@ static inline void rpcrdma_clear_bit(unsigned int bit, unsigned long *word)
 static inline struct ib_pd *rpcrdma_alloc_pd(struct ib_device *device)
 {
 	return ib_alloc_pd(device, 0);
+}
+
+static inline bool rpcrdma_is_siw(const struct ib_device *device)
+{
+	return device->ops.driver_id == RDMA_DRIVER_SIW;
 }
 
 /* ib_dma_unmap_single(), but leaving the contents of the buffer alone. */

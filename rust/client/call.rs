@@ -19,7 +19,7 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// Nothing here waits for memory, since the Call may be what frees some.
+/// Nothing here waits for writeback, since the Call may be what frees memory.
 pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> Result {
     let (record, xid, terms) = (live.record(), request.xid(), agreed.terms);
     let open = agreed.requester.admit(live, xid)?;

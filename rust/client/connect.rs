@@ -98,8 +98,9 @@ fn establish(
     let limits = connection.resolve(&attempt.net, deadline)?;
     let ours = Advertisement::new(CLIENT_INLINE_WRITE.get(), CLIENT_INLINE_READ.get());
     let region_pages = settings::region_pages(&limits);
-    // Besides its pages, a message has a head and a tail.
-    let regions = RPC_PAGES.div_ceil(region_pages.max(1)).saturating_add(2);
+    let regions = RPC_PAGES
+        .div_ceil(region_pages.max(1))
+        .saturating_add(limits.loose_regions());
     if regions as usize > CHUNK_SEGMENTS {
         return Err(Cause::Unsupported);
     }

@@ -11,6 +11,8 @@ use kernel::{alloc::Flags, prelude::*, types::NotThreadSafe};
 #[derive(Clone, Copy)]
 pub(crate) enum Reclaim {
     Wait,
+    /// Pages get one round of reclaim without I/O. For work that shares a rescuer with RPCs.
+    Briefly,
     Never,
 }
 
@@ -18,13 +20,14 @@ impl Reclaim {
     pub(crate) fn flags(self) -> Flags {
         match self {
             Self::Wait => GFP_KERNEL | __GFP_NOWARN,
-            Self::Never => GFP_NOWAIT | __GFP_NOWARN,
+            Self::Briefly | Self::Never => GFP_NOWAIT | __GFP_NOWARN,
         }
     }
 
     pub(crate) fn gfp(self) -> bindings::gfp_t {
         match self {
             Self::Wait => bindings::RPCRDMA_GFP_KERNEL,
+            Self::Briefly => bindings::RPCRDMA_GFP_BRIEFLY,
             Self::Never => bindings::RPCRDMA_GFP_NOWAIT,
         }
     }

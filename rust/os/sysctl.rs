@@ -161,3 +161,26 @@ impl<const N: usize> Drop for Table<N> {
         unsafe { bindings::unregister_sysctl_table(self.header.as_ptr()) };
     }
 }
+
+#[cfg(rpcrdma_test)]
+#[kunit_tests(rpcrdma_sysctl)]
+mod suite {
+    use super::*;
+
+    #[test]
+    fn a_counter_is_readable_past_32_bits() -> Result {
+        let counter = Counter::new()?;
+        counter.add(u32::MAX);
+        counter.add(u32::MAX);
+        let entry = bindings::ctl_table {
+            data: Arc::as_ptr(&counter).cast_mut().cast(),
+            ..Default::default()
+        };
+        let (mut text, mut len, mut position) = ([0u8; 32], 32, 0);
+        let buffer = text.as_mut_ptr().cast();
+        // SAFETY: The entry's data is a live counter, and the buffer is `len` bytes long.
+        to_result(unsafe { Counter::handle(&entry, 0, buffer, &mut len, &mut position) })?;
+        assert!(text.get(..len) == Some(b"8589934590\n"));
+        Ok(())
+    }
+}

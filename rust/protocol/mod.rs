@@ -18,4 +18,5 @@ pub mod negotiate;
 pub mod outstanding;
 pub mod reassembly;
 pub mod reply;
+pub mod rpc;
 pub mod xdr;

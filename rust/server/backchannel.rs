@@ -110,11 +110,12 @@ pub(super) fn finish(connection: &Connection, proof: Reclaimed, message: Receive
         requester.finish(proof, &message, |answer| {
             record.set(Stat::CallbacksOpen, answer.credits.open);
             trace::svcrdma_cb_reply(record, answer.xid, answer.credits.granted);
-            match answer.reply {
-                Ok(_) => drop(record.note(Event::CallbackReply, answer.xid)),
-                Err(Failure::Refused(_)) => drop(record.note(Event::Error, answer.xid)),
-                Err(Failure::Invalid(fault)) => record.faulted(answer.xid, fault),
-            }
+            let event = match answer.reply {
+                Ok(_) => Event::CallbackReply,
+                Err(Failure::Refused(_)) => Event::Error,
+                Err(Failure::Invalid(fault)) => return record.faulted(answer.xid, fault),
+            };
+            record.note(event, answer.xid);
         });
     }
     connection.repost(message);

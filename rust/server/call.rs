@@ -3,10 +3,11 @@
 //! One Call, from its Receive to its Reply.
 
 use crate::{
-    os::{pages::PageArray, queue::Item},
+    os::{memory::PAGE_SIZE, pages::PageArray, queue::Item},
     protocol::{
         header::{Fault, Incoming, Message},
         reassembly::Reassembly,
+        rpc,
         xdr::Xid,
     },
     sunrpc::svc::{self, Arguments},
@@ -48,9 +49,18 @@ impl Form {
             None if call.chunks.reads.is_empty() => (size, 0),
             None => return Ok((Self::Paged(size), size)),
         };
-        let body = call.body.map_or(0, <[u8]>::len);
+        let body = call.body.unwrap_or_default();
         // nfsd expects all of a Call without pages in the head.
         let position = if paged == 0 { size } else { position };
+        let (head, tail) = body
+            .split_at_checked(position as usize)
+            .ok_or(Fault::Position)?;
+        // nfsd takes what a symlink's target lacks in the head from the first page, used or not.
+        let filled = tail.is_empty() || paged >= PAGE_SIZE.get();
+        if paged > 0 && !(filled && rpc::precedes_plain_arguments(head)) {
+            return Ok((Self::Paged(size), size));
+        }
+        let body = body.len();
         Ok((
             Self::Split {
                 body,
@@ -83,6 +93,8 @@ pub(crate) struct Call {
     pub(super) pages: Option<Item<PageArray>>,
     /// The bytes that count against the connection's budget for pages.
     pub(super) charged: usize,
+    /// The part of those that is not its pages.
+    pub(super) overhead: usize,
 }
 
 impl Call {
@@ -96,6 +108,12 @@ impl Call {
             Some(Incoming::Call(call)) => Ok(call),
             _ => Err(Fault::NoMessage),
         }
+    }
+
+    /// Whether it must not overtake earlier Calls without limit.
+    pub(super) fn is_sequenced(&self) -> bool {
+        self.header()
+            .is_ok_and(|call| call.body.is_some_and(rpc::is_sequenced))
     }
 }
 

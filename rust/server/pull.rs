@@ -34,7 +34,7 @@ const RETRY: Duration = Duration::from_millis(20);
 /// The pages of one connection.
 #[derive(Default)]
 pub(super) struct Pages {
-    /// Calls that have none yet, oldest first.
+    /// Calls that have none yet, oldest first, and those that must not overtake them.
     waiting: Queue<svc::Context<Call>>,
     /// The bytes that Calls hold.
     charged: usize,
@@ -47,11 +47,19 @@ fn budget() -> usize {
 }
 
 impl Pages {
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
     /// Takes the oldest waiting Call, if the budget has room for it.
     fn admit(&mut self) -> Option<Context> {
-        let (_, len) = self.waiting.iter().next()?.request.form.pages();
-        let size = (len as usize).next_multiple_of(PAGE_SIZE);
+        let call = &self.waiting.iter().next()?.request;
+        let size = (call.form.pages().1 as usize).next_multiple_of(PAGE_SIZE);
+        if size == 0 {
+            return self.waiting.pop_front();
+        }
         let missing = size.saturating_sub(self.cached.iter().next().map_or(0, PageArray::size));
+        let size = size.saturating_add(call.overhead);
         let charged = self.charged.saturating_add(size);
         let shared = missing == 0 || PageArray::total().saturating_add(missing) <= budget();
         if self.charged > 0 && !(shared && charged <= budget() / 2) {
@@ -65,7 +73,12 @@ impl Pages {
 }
 
 /// Pulls the chunks of `call`, after those of the Calls before it.
-pub(super) fn start(live: &Live<'_>, call: Context) {
+pub(super) fn start(live: &Live<'_>, mut call: Context) {
+    let reads = call
+        .request
+        .header()
+        .map_or(0, |call| call.chunks.reads.entries().count());
+    call.request.overhead = reads.saturating_mul(live.read_overhead());
     let (xid, (_, len)) = (call.request.xid, call.request.form.pages());
     live.handler().state.lock().pages.waiting.push_back(call);
     if advance(live, Reclaim::Never) {
@@ -102,7 +115,7 @@ pub(super) fn give_back(
 /// Retries, and frees the cache of an idle connection. Returns whether Calls lack only memory.
 pub(super) fn tick(live: &Live<'_>, idle: bool) -> bool {
     let state = &live.handler().state;
-    let waiting = advance(live, Reclaim::Wait);
+    let waiting = advance(live, Reclaim::Briefly);
     if idle {
         let cached = mem::take(&mut state.lock().pages.cached);
         drop(cached);
@@ -122,7 +135,9 @@ fn advance(live: &Live<'_>, reclaim: Reclaim) -> bool {
             .set(Stat::ReadMemory, locked.pages.charged as u64);
         drop(locked);
 
-        if let Err(mut call) = pull(live, call, reclaim) {
+        if call.request.charged == 0 {
+            live.handler().dispatch(call);
+        } else if let Err(mut call) = pull(live, call, reclaim) {
             let array = call.request.pages.take();
             let mut locked = state.lock();
             locked.pages.charged = locked

@@ -126,6 +126,7 @@ fn arrive(live: &Live<'_>, xid: Xid, form: Form, message: Received) {
     };
     let wanted = state.grants.arrive();
     live.record().set(Stat::CreditsInUse, state.grants.held());
+    let others_wait = state.pages.has_waiting();
     drop(state);
     if wanted > 0 {
         grow(live, wanted);
@@ -138,9 +139,10 @@ fn arrive(live: &Live<'_>, xid: Xid, form: Form, message: Received) {
         message: Some(message),
         pages: None,
         charged: 0,
+        overhead: 0,
     };
     match form.pages() {
-        (_, 0) => live.handler().dispatch(call),
+        (_, 0) if !(others_wait && call.request.is_sequenced()) => live.handler().dispatch(call),
         _ => pull::start(live, call),
     }
 }

@@ -235,6 +235,24 @@ impl<H: Handler> Reads<'_, H> {
     }
 }
 
+/// Local invalidations that end a loan.
+pub(super) struct Invalidation<'a, H: Handler>(Draft<'a, H>);
+
+impl<H: Handler> Invalidation<'_, H> {
+    /// Takes the `regions` that this was built for. [`Handler::fenced`] gets `message` back.
+    pub(super) fn post(mut self, regions: Queue<Region>, message: Received) {
+        let record = self.0.live.record();
+        if let Some(chain) = &mut self.0.chain {
+            for region in regions.iter() {
+                trace::rpcrdma_mr_localinv(record, chain.tag, region.key);
+            }
+            record.add(Stat::LocalInvalidations, regions.len());
+            chain.regions = regions;
+        }
+        self.0.post(Outcome::Fence(message));
+    }
+}
+
 impl<H: Handler> Live<'_, H> {
     /// Starts a batch that belongs to the transaction `tag`. Building it may sleep.
     pub(crate) fn batch(&self, tag: Xid, reclaim: Reclaim) -> Result<Batch<'_, H>> {
@@ -246,25 +264,16 @@ impl<H: Handler> Live<'_, H> {
         Draft::new(self, tag, reclaim).map(Reads)
     }
 
-    /// Posts the invalidation of `regions`, which it takes only on success.
-    pub(super) fn invalidate(
+    /// Builds the invalidation of `regions`, without sleeping.
+    pub(super) fn invalidation(
         &self,
         tag: Xid,
-        regions: &mut Queue<Region>,
-        message: Received,
-    ) -> Result {
+        regions: &Queue<Region>,
+    ) -> Result<Invalidation<'_, H>> {
         let mut draft = Draft::new(self, tag, Reclaim::Never)?;
         draft.extend(|chain, _| {
-            regions.iter().try_for_each(|region| {
-                trace::rpcrdma_mr_localinv(self.record(), tag, region.key);
-                chain.invalidate(region.key, Reclaim::Never)
-            })
+            (regions.iter()).try_for_each(|region| chain.invalidate(region.key, Reclaim::Never))
         })?;
-        self.record().add(Stat::LocalInvalidations, regions.len());
-        if let Some(chain) = &mut draft.chain {
-            chain.regions.extend(regions.drain());
-        }
-        draft.post(Outcome::Fence(message));
-        Ok(())
+        Ok(Invalidation(draft))
     }
 }

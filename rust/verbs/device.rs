@@ -2,6 +2,7 @@
 
 //! RDMA devices: what one can do, and whether there are any.
 
+use super::dma::Dma;
 use crate::bindings;
 use kernel::{
     error::to_result,
@@ -51,6 +52,10 @@ pub(crate) struct Limits {
     pub(super) read_sges: u32,
     /// Whether the sink of an RDMA Read has to be registered.
     pub(super) iwarp: bool,
+    /// Whether a remote invalidation proves that the key was valid. siw accepts any key of a
+    /// region, even before its registration has run.
+    pub(super) checks_keys: bool,
+    bounces: bool,
     /// The pages in one memory region; zero if the device has no fast registration.
     pub(crate) region_pages: u32,
     pub(crate) inbound: InboundDepth,
@@ -62,11 +67,16 @@ impl Limits {
     ///
     /// `id` must be a live id that is bound to a device.
     pub(super) unsafe fn of(id: *const bindings::rdma_cm_id) -> Self {
-        // SAFETY: The id holds its device, whose attributes do not change.
-        let (attrs, iwarp) = unsafe {
+        // SAFETY: The id holds its device, whose attributes do not change, while `dma` is used.
+        let (attrs, iwarp, siw, dma) = unsafe {
             let device = (*id).device;
             let iwarp = bindings::rdma_protocol_iwarp(device, (*id).port_num);
-            (&(*device).attrs, iwarp)
+            (
+                &(*device).attrs,
+                iwarp,
+                bindings::rpcrdma_is_siw(device),
+                Dma::new(device),
+            )
         };
         #[cfg(rpcrdma_test)]
         let attrs = &super::adapter::attributes(attrs);
@@ -79,12 +89,24 @@ impl Limits {
             send_sges,
             read_sges: attrs.max_sge_rd.min(send_sges).max(1),
             iwarp,
+            checks_keys: !siw,
+            bounces: dma.bounces,
             region_pages: match attrs.device_cap_flags & fast_registration {
                 0 => 0,
                 _ => attrs.max_fast_reg_page_list_len,
             },
             inbound: InboundDepth(depth(attrs.max_qp_rd_atom)),
             outbound: OutboundDepth(depth(attrs.max_qp_init_rd_atom)),
+        }
+    }
+
+    /// The regions that a message may take besides those for its whole pages: its head and tail,
+    /// and with bounce buffers its first and last page.
+    pub(crate) fn loose_regions(&self) -> u32 {
+        if self.bounces {
+            4
+        } else {
+            2
         }
     }
 }

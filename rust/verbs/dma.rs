@@ -39,6 +39,8 @@ pub(super) struct Dma {
     device: *mut bindings::ib_device,
     /// The most bytes that one entry of a scatterlist may cover.
     max_entry: usize,
+    /// Whether the device may get a copy of each entry, which starts anywhere in a page.
+    pub(super) bounces: bool,
 }
 
 // SAFETY: The DMA API may be called from any thread.
@@ -52,14 +54,17 @@ impl Dma {
     /// The caller must uphold the invariant of the type.
     pub(super) unsafe fn new(device: *mut bindings::ib_device) -> Self {
         // SAFETY: The device is live.
-        let largest = unsafe {
+        let (segment, mapping) = unsafe {
             let segment = bindings::ib_dma_max_seg_size(device) as usize;
-            segment.min(driver::rpcrdma_dma_max_mapping_size(device))
+            (segment, driver::rpcrdma_dma_max_mapping_size(device))
         };
         // An entry's `struct page`s must be adjacent too, which classic SPARSEMEM does not promise.
         let adjacent = cfg!(any(CONFIG_SPARSEMEM_VMEMMAP, not(CONFIG_SPARSEMEM)));
-        let max_entry = if adjacent { largest } else { 0 };
-        Self { device, max_entry }
+        Self {
+            device,
+            max_entry: if adjacent { segment.min(mapping) } else { 0 },
+            bounces: mapping != usize::MAX,
+        }
     }
 
     /// Maps `buffer` for as long as its connection lives.
@@ -173,10 +178,17 @@ impl Scatter {
         self.size
     }
 
-    /// Whether `memory` would continue the unmapped entries at a page boundary.
+    /// Whether `memory` would continue the unmapped entries at a page boundary, as the device sees
+    /// them. A bounce buffer keeps that boundary only for whole pages.
     pub(super) fn continues<A>(&self, memory: &Memory<'_, A>) -> bool {
-        let start = memory.start().addr();
-        self.end.is_none_or(|end| (end | start) % PAGE_SIZE == 0)
+        let Some((end, last)) = self.end.zip(self.entries.last()) else {
+            return true;
+        };
+        let lengths = match self.dma.bounces {
+            true => last.length as usize | memory.size(),
+            false => 0,
+        };
+        (end | memory.start().addr() | lengths) % PAGE_SIZE == 0
     }
 
     /// Takes references to `memory` and adds it to what [`Scatter::map`] maps next.

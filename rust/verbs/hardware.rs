@@ -47,7 +47,7 @@ impl Shape {
             false => limits.read_sges,
         };
         let bulk = (self.transfer_size / PAGE_SIZE).div_ceil(pages_each.max(1));
-        let longest = bulk.saturating_add(self.transfers.saturating_mul(2));
+        let longest = bulk.saturating_add(self.transfers.saturating_mul(limits.loose_regions()));
         let depth = longest
             .saturating_add(send::SIGNAL_INTERVAL)
             .max(MIN_SEND_DEPTH);
@@ -190,7 +190,8 @@ impl Resources {
     /// Disconnects and waits for all posted work to complete. Nothing may be posted any more.
     pub(super) fn drain(&self) {
         if let (Some(id), Some(qp)) = (self.id, self.qp) {
-            // SAFETY: Both are live. Disconnecting an id that is not connected only fails.
+            // SAFETY: Both are live. Disconnecting an id that is not connected fails, on iWARP
+            // only once a handshake that is under way has ended.
             unsafe {
                 bindings::rdma_disconnect(id.as_ptr());
                 bindings::ib_drain_qp(qp.as_ptr());

@@ -16,7 +16,7 @@ use crate::{
     },
     protocol::{chunk::Segment, xdr::Xid},
 };
-use core::{iter::Peekable, mem, ptr};
+use core::{iter::Peekable, mem, ptr, time::Duration};
 use kernel::{
     error::from_err_ptr,
     page::{PAGE_MASK, PAGE_SIZE},
@@ -45,17 +45,27 @@ impl Drop for Region {
     }
 }
 
+/// How soon a fence for which there was no memory is tried again, if nothing completes.
+const RETRY: Duration = Duration::from_millis(20);
+
+/// One loan.
+#[derive(Default)]
+struct Place {
+    regions: Queue<Region>,
+    /// The tag and the message of a fence that waits for memory.
+    parked: Option<(Xid, Received)>,
+}
+
 /// The regions of a connection that are not in a chain.
 #[derive(Default)]
 pub(super) struct Regions {
     /// Invalid and empty.
     free: Queue<Region>,
-    /// The regions of each loan.
-    lent: KVVec<Queue<Region>>,
+    lent: KVVec<Place>,
+    /// How many of those are parked.
+    parked: u32,
     /// The indices into `lent` that no loan or batch has.
     vacant: KVVec<u32>,
-    /// Valid regions whose invalidation could not be posted.
-    orphans: Queue<Region>,
 }
 
 impl Regions {
@@ -71,18 +81,34 @@ impl Regions {
     /// Puts `regions` in a place that was claimed.
     pub(super) fn lend(&mut self, place: u32, regions: &mut Queue<Region>) {
         if let Some(lent) = self.lent.get_mut(place as usize) {
-            lent.extend(regions.drain());
+            lent.regions.extend(regions.drain());
         }
     }
 
-    /// Gives up a place that was claimed, and returns its regions.
-    pub(super) fn vacate(&mut self, place: u32) -> Queue<Region> {
+    /// Gives up a place that was claimed, and is empty.
+    pub(super) fn vacate(&mut self, place: u32) {
         // There is room for every index.
         let _ = self.vacant.push_within_capacity(place);
-        self.lent
-            .get_mut(place as usize)
-            .map(mem::take)
+    }
+
+    fn recall(&mut self, place: u32) -> Queue<Region> {
+        let lent = self.lent.get_mut(place as usize);
+        lent.map(|lent| mem::take(&mut lent.regions))
             .unwrap_or_default()
+    }
+
+    fn park(&mut self, place: u32, tag: Xid, message: Received) {
+        if let Some(lent) = self.lent.get_mut(place as usize) {
+            lent.parked = Some((tag, message));
+            self.parked = self.parked.saturating_add(1);
+        }
+    }
+
+    fn unpark(&mut self) -> Option<(u32, (Xid, Received))> {
+        self.parked = self.parked.checked_sub(1)?;
+        (0..)
+            .zip(self.lent.iter_mut())
+            .find_map(|(place, lent)| Some((place, lent.parked.take()?)))
     }
 }
 
@@ -105,7 +131,7 @@ impl<H: Handler> Live<'_, H> {
     pub(super) fn reserve_regions(&self) -> Result {
         let shape = &self.hardware.shape;
         let mut regions = Regions {
-            lent: alloc::filled(shape.loans as usize, |_| Queue::default())?,
+            lent: alloc::filled(shape.loans as usize, |_| Place::default())?,
             vacant: alloc::filled(shape.loans as usize, |index| index as u32)?,
             ..Default::default()
         };
@@ -128,6 +154,14 @@ impl<H: Handler> Live<'_, H> {
             Stat::Memory,
             self.region_size().saturating_mul(surplus.len()),
         );
+    }
+
+    /// The memory that one RDMA Read holds besides its sink: on iWARP, a region.
+    pub(crate) fn read_overhead(&self) -> usize {
+        match self.hardware.limits.iwarp {
+            true => self.region_size() as usize,
+            false => 0,
+        }
     }
 
     fn region_size(&self) -> u32 {
@@ -248,15 +282,14 @@ impl<H: Handler> Live<'_, H> {
         if loan.connection != record.id() {
             return self.fail(Cause::Post(EINVAL));
         }
-        let mut lent = loan
-            .place
-            .map(|place| self.regions.lock().vacate(place))
-            .unwrap_or_default();
+        let recall = |place| self.regions.lock().recall(place);
+        let mut lent = loan.place.map(recall).unwrap_or_default();
         let mut key = message.take_invalidated(record.id());
 
         let (mut valid, mut invalid) = (Queue::default(), Queue::default());
         for region in lent.drain() {
-            if key.take_if(|key| *key == region.key).is_some() {
+            let named = key.take_if(|key| *key == region.key).is_some();
+            if named && self.hardware.limits.checks_keys {
                 trace::rpcrdma_mr_reminv(record, loan.tag, region.key);
                 record.count(Stat::RemoteInvalidations);
                 invalid.push_back(region);
@@ -267,18 +300,64 @@ impl<H: Handler> Live<'_, H> {
         if key.is_some() {
             self.fail(Cause::WrongKey);
         }
-        // SAFETY: The device has reported that the peer invalidated this very key, which the peer
-        // can have learnt only from the Send that follows the registration.
+        // SAFETY: The device has found this very key valid, so its registration has run, and has
+        // invalidated it.
         unsafe { self.recycle_regions(&mut invalid) };
 
-        if valid.is_empty() {
-            // SAFETY: The loan has no region left.
-            return H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
+        match loan.place {
+            Some(place) if !valid.is_empty() => {
+                self.close_loan(place, loan.tag, valid, message);
+            }
+            place => {
+                place.inspect(|&place| self.regions.lock().vacate(place));
+                // SAFETY: The loan has no region left.
+                H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
+            }
         }
-        if let Err(error) = self.invalidate(loan.tag, &mut valid, message) {
-            // They stay valid, and held, until the queue pair is gone.
-            self.regions.lock().orphans.extend(valid.drain());
-            self.fail(Cause::of_post(error));
+    }
+
+    /// Posts the invalidation of a loan's last regions, or parks it. Says whether it is posted.
+    fn close_loan(
+        &self,
+        place: u32,
+        tag: Xid,
+        mut valid: Queue<Region>,
+        message: Received,
+    ) -> bool {
+        match self.invalidation(tag, &valid) {
+            Ok(invalidation) => {
+                self.regions.lock().vacate(place);
+                invalidation.post(valid, message);
+                return true;
+            }
+            Err(ENOMEM) => {
+                let mut regions = self.regions.lock();
+                regions.lend(place, &mut valid);
+                regions.park(place, tag, message);
+                drop(regions);
+                self.wake(RETRY);
+            }
+            Err(error) => {
+                // They stay valid, and held, until the queue pair is gone.
+                self.regions.lock().lend(place, &mut valid);
+                self.fail(Cause::Post(error));
+            }
+        }
+        false
+    }
+
+    /// Tries the parked fences again.
+    pub(super) fn resume_fences(&self) {
+        loop {
+            let mut regions = self.regions.lock();
+            let Some((place, (tag, message))) = regions.unpark() else {
+                return;
+            };
+            let valid = regions.recall(place);
+            drop(regions);
+            if !self.close_loan(place, tag, valid, message) {
+                return;
+            }
         }
     }
 }

@@ -88,6 +88,7 @@ impl<H: Handler> Job for Connection<H> {
         self.timer.schedule(TICK);
         let Some(live) = self.live() else { return };
 
+        live.resume_fences();
         let calls = self.record().get(Stat::Calls);
         let idle = self.watchdog.calls.xchg(calls, Relaxed) == calls;
         if idle {

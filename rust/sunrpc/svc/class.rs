@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Release},
-        barrier,
+        barrier, Mutex,
     },
     types::Opaque,
 };
@@ -97,6 +97,7 @@ impl<L: Listener> Class<L> {
         // before the second call. The class is pinned until it is unregistered.
         let registered = unsafe {
             xprt::Class::reverse(backchannel::<L>)
+                .and_then(xprt::Unregistered::register)
                 .and_then(|class| to_result(bindings::svc_reg_xprt_class(raw)).map(|()| class))
         };
         let backchannel = registered.inspect_err(|_| CLASS.store(ptr::null_mut(), Release))?;
@@ -285,12 +286,15 @@ extern "C" fn kill_temp_xprt(_: *mut svc_xprt) {}
 unsafe extern "C" fn backchannel<L: Listener>(
     arguments: *mut bindings::xprt_create,
 ) -> *mut bindings::rpc_xprt {
-    // SAFETY: The caller holds the arguments and the connection in them, and nfsd sets up one
-    // callback client at a time for it.
+    // SAFETY: The caller holds the arguments and the connection in them. The connection's mutex,
+    // which nothing else of this class uses, keeps out a second setup.
     let created = unsafe {
         let raw = (*arguments).bc_xprt;
-        let ours = !raw.is_null() && (*raw).xpt_class == CLASS.load(Acquire);
-        match (ours && (*raw).xpt_bc_xprt.is_null()).then(|| transport::<L>(raw)) {
+        if raw.is_null() || (*raw).xpt_class != CLASS.load(Acquire) {
+            return EINVAL.to_ptr();
+        }
+        let _guard = Mutex::<()>::from_raw((&raw mut (*raw).xpt_mutex).cast()).lock();
+        match (*raw).xpt_bc_xprt.is_null().then(|| transport::<L>(raw)) {
             Some(Some(transport)) => xprt::reverse(&*arguments, |link| transport.backchannel(link)),
             _ => Err(EINVAL),
         }

@@ -25,16 +25,18 @@ impl Link {
 
     /// [`Transport::has_room`](super::Transport::has_room) has become true, with a full barrier.
     pub(crate) fn room_available(&self) {
-        // SAFETY: The transport is live.
-        self.0
-            .with(|raw| unsafe { bindings::svc_xprt_enqueue(raw) });
+        self.0.with(|raw| {
+            // SAFETY: The transport is live.
+            unsafe { bindings::svc_xprt_enqueue(raw) };
+        });
     }
 
     /// Asks the service to close the transport.
     pub(crate) fn close(&self) {
-        // SAFETY: The transport is live.
-        self.0
-            .with(|raw| unsafe { bindings::svc_xprt_deferred_close(raw) });
+        self.0.with(|raw| {
+            // SAFETY: The transport is live.
+            unsafe { bindings::svc_xprt_deferred_close(raw) };
+        });
     }
 
     fn raise(&self, flag: u32) {

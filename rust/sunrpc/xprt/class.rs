@@ -69,27 +69,32 @@ unsafe impl Send for Class {}
 unsafe impl Sync for Class {}
 
 impl Class {
-    /// Registers the class that mounts use.
+    /// Prepares the class that mounts use.
     ///
     /// # Safety
     ///
     /// The class may be dropped only while it has no transport.
-    pub(crate) unsafe fn forward<T: Client>() -> Result<Self> {
+    pub(crate) unsafe fn forward<T: Client>() -> Result<Unregistered> {
         let (ident, netids) = (bindings::XPRT_TRANSPORT_RDMA, [c"rdma", c"rdma6", c""]);
-        Self::register(&FORWARD, c"rdma", ident, netids, forward::<T>)
+        Unregistered::new(&FORWARD, c"rdma", ident, netids, forward::<T>)
     }
 
-    /// Registers the class that nfsd uses for callbacks.
+    /// Prepares the class that nfsd uses for callbacks.
     ///
     /// # Safety
     ///
     /// As for [`Class::forward`]. `setup` must be sound to call until the class is dropped.
-    pub(in crate::sunrpc) unsafe fn reverse(setup: Setup) -> Result<Self> {
+    pub(in crate::sunrpc) unsafe fn reverse(setup: Setup) -> Result<Unregistered> {
         let ident = bindings::XPRT_TRANSPORT_BC_RDMA;
-        Self::register(&REVERSE, c"rdma backchannel", ident, [c""; 3], setup)
+        Unregistered::new(&REVERSE, c"rdma backchannel", ident, [c""; 3], setup)
     }
+}
 
-    fn register(
+/// A [`Class`] that needs no more memory.
+pub(crate) struct Unregistered(&'static Current, Pin<KBox<Opaque<Registration>>>);
+
+impl Unregistered {
+    fn new(
         current: &'static Current,
         name: &CStr,
         ident: c_int,
@@ -109,8 +114,13 @@ impl Class {
             .ok_or(EINVAL)?
             .copy_from_slice(name);
         let netids = netids.map(|netid| netid.as_char_ptr());
-        let _registration = KBox::pin(Opaque::new(Registration { raw, netids }), GFP_KERNEL)?;
+        let registration = Opaque::new(Registration { raw, netids });
+        Ok(Self(current, KBox::pin(registration, GFP_KERNEL)?))
+    }
 
+    /// Fails only if the class exists already.
+    pub(crate) fn register(self) -> Result<Class> {
+        let Self(current, _registration) = self;
         let raw = _registration.get().cast::<xprt_class>();
         current
             .cmpxchg(ptr::null_mut(), raw, Full)
@@ -122,7 +132,7 @@ impl Class {
             bindings::xprt_register_transport(raw)
         };
         to_result(status).inspect_err(|_| current.store(ptr::null_mut(), Release))?;
-        Ok(Self {
+        Ok(Class {
             current,
             _registration,
         })
@@ -166,6 +176,8 @@ unsafe fn create<T: Transport>(
     // SAFETY: Nobody else knows the transport until the guard is dismissed.
     let allocation = ScopeGuard::new(move || unsafe { bindings::xprt_free(raw) });
 
+    // Nothing may fail after `make`, which a backchannel can do only once.
+    let room = KBox::new_uninit(GFP_KERNEL)?;
     let transport = make(link.clone())?;
     let inner = pin_init!(Inner {
         transport,
@@ -174,7 +186,7 @@ unsafe fn create<T: Transport>(
         connector <- Timer::new(static_lock_class!()),
         impatient: AtomicFlag::new(false),
     });
-    let inner = KBox::pin_init(inner, GFP_KERNEL)?;
+    let Ok(inner) = room.write_pin_init(inner);
     // SAFETY: Nobody else knows the transport, which has room for a holder. `destroy` stops the
     // connector and cuts the link before it frees either.
     unsafe {

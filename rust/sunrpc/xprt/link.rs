@@ -25,22 +25,25 @@ impl Link {
 
     /// Asks sunrpc to close the transport, and to send its RPCs again after reconnecting.
     pub(crate) fn disconnect(&self) {
-        // SAFETY: The transport is live.
-        self.0
-            .with(|raw| unsafe { bindings::xprt_force_disconnect(raw) });
+        self.0.with(|raw| {
+            // SAFETY: The transport is live.
+            unsafe { bindings::xprt_force_disconnect(raw) };
+        });
     }
 
     /// Holds back all sending until [`Link::room_available`] or a disconnect. Takes no lock.
     pub(crate) fn wait_for_room(&self) {
-        // SAFETY: The transport is live.
-        self.0
-            .with(|raw| unsafe { bindings::xprt_wait_for_buffer_space(raw) });
+        self.0.with(|raw| {
+            // SAFETY: The transport is live.
+            unsafe { bindings::xprt_wait_for_buffer_space(raw) };
+        });
     }
 
     pub(crate) fn room_available(&self) {
-        // SAFETY: The transport is live.
-        self.0
-            .with(|raw| unsafe { bindings::xprt_write_space(raw) });
+        self.0.with(|raw| {
+            // SAFETY: The transport is live.
+            unsafe { bindings::xprt_write_space(raw) };
+        });
     }
 
     /// Ends the RPC whose XID is the tag of `proof`, if it still waits; without a Reply, in `EIO`.

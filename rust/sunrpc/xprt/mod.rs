@@ -11,7 +11,7 @@ mod link;
 mod ops;
 mod request;
 
-pub(super) use self::class::reverse;
+pub(super) use self::class::{reverse, Unregistered};
 pub(crate) use self::{class::Class, connect::Attempt, link::Link, request::Request};
 
 use crate::{bindings, os::work::Timer, protocol::xdr::Xid};

@@ -26,7 +26,7 @@ struct Bounce {
     /// Stays empty, so that no slice covers what the device uses. It is from kmalloc, since siw
     /// may leave other pages with TCP after their Write has completed.
     storage: KVec<u8>,
-    /// Where the copy lies in `storage`: as far into a page as the original.
+    /// Where the copy lies in `storage`. As with swiotlb, a short one may start within a page.
     copy: *mut u8,
     len: usize,
     direction: dma_data_direction,
@@ -93,7 +93,8 @@ pub(super) unsafe fn map(
     len: usize,
     direction: dma_data_direction,
 ) -> Result<u64> {
-    let (offset, flags) = (original.addr() % PAGE_SIZE, Reclaim::Never.flags());
+    let offset = if len < PAGE_SIZE { PAGE_SIZE / 2 } else { 0 };
+    let flags = Reclaim::Never.flags();
     // kmalloc aligns a power of two to its size.
     let size = offset.saturating_add(len).next_power_of_two();
     let mut storage = KVec::<u8>::with_capacity(size.max(PAGE_SIZE), flags)?;

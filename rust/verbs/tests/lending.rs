@@ -60,7 +60,8 @@ mod suite {
             let key = segments.first().filter(|_| remote).map(|it| it.handle);
             write(&server, &first, &segments, key)?;
             assert_eq!(fence(&client, loan)?, TAG.0);
-            assert_eq!(invalidations(&client), [!remote, remote].map(u64::from));
+            let believed = remote && client.checks_keys();
+            assert_eq!(invalidations(&client), [!believed, believed].map(u64::from));
             assert!(sink.is_released());
 
             write(&server, &second, &segments, None)?;
@@ -95,7 +96,11 @@ mod suite {
         send(&server, NOTE, segments.last().map(|it| it.handle))?;
         fence(&client, loan)?;
         assert!(segments.len() > 1 && sink.is_released());
-        assert_eq!(invalidations(&client), [segments.len() as u64 - 1, 1]);
+        let remote = u64::from(client.checks_keys());
+        assert_eq!(
+            invalidations(&client),
+            [segments.len() as u64 - remote, remote]
+        );
         Ok(())
     }
 
@@ -175,6 +180,28 @@ mod suite {
             assert!(soon(|| second.has_failed()) && nothing_is_mapped());
             assert!(source.is_released() && sink.is_released());
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_fence_waits_for_memory() -> Result {
+        let _settings = Settings::plain();
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 10)?);
+        let (loan, _) = lend((&client, &server), sink.writable()?)?;
+        send(&server, NOTE, None)?;
+        let (message, live) = (receive(&client)?, client.live().ok_or(ENOTCONN)?);
+        adapter::FAIL_MAP.set(1);
+        let mut batches = KVec::new();
+        while let Ok(batch) = live.batch(TAG, Wait) {
+            batches.push(batch, GFP_KERNEL)?;
+        }
+        live.fence(loan, message);
+        let waits = sink.is_held() && client.record().cause().is_none();
+        drop(batches);
+        drop(live);
+        assert!(waits);
+        assert_eq!(client.next(|probe| &probe.fences)?.0.tag(), TAG.0);
+        assert!(sink.is_released());
         Ok(())
     }
 

@@ -208,6 +208,12 @@ impl Connection<Probe> {
         self.handler().failures.load(Relaxed) == 1
     }
 
+    pub(super) fn checks_keys(&self) -> bool {
+        self.limits
+            .as_ref()
+            .is_some_and(|limits| limits.checks_keys)
+    }
+
     pub(super) fn is_iwarp(&self) -> bool {
         self.limits.as_ref().is_some_and(|limits| limits.iwarp)
     }

@@ -13,5 +13,6 @@ mod header;
 mod memory;
 mod negotiate;
 mod replies;
+mod rpc;
 mod seeds;
 mod simulator;
