@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The guest's part of "cargo xtask bench", for one $SUBJECT and $VERS.
+# The guest's part of "cargo xtask bench", for one $SUBJECT, $VERS and number of $CONNECTIONS.
 
 # Give the C module the inline sizes that ours has by default.
 tune_c() {
@@ -22,11 +22,44 @@ serve() {
 	on_server start_nfsd
 }
 
+# The last byte of the server's address for each mount of 16 connections.
+hosts() {
+	seq 10 $((9 + CONNECTIONS / 16))
+}
+
+add_addresses() {
+	local host
+
+	for host in $(hosts); do
+		ip address add "192.0.2.$host/24" dev lab0
+		defer ip address delete "192.0.2.$host/24" dev lab0
+	done
+}
+
+mount_many() {
+	local host
+
+	for host in $(hosts); do
+		mount_nfs "$VERS" "nconnect=16${options:+,$options}" "/tmp/$host" "192.0.2.$host"
+		# Calls go to each transport in turn, and the first one connects it.
+		stat -f "/tmp/$host"{,,,}{,,,}{,} >/dev/null
+	done
+	assert_eq connections $((CONNECTIONS + 1)) \
+		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"
+}
+
 prepare() {
 	serve
 	mount_nfs "$VERS" "$options"
-	assert_module
-	head -c 16M /dev/zero >"$EXPORT/bench"
+	on_both assert_module
+	on_server dd if=/dev/zero of="$EXPORT/bench" bs=1M count=16 status=none
+	cp /src/tools/testing/guest/bench.fio /tmp/global.fio
+	((CONNECTIONS > 1)) || return 0
+
+	on_server add_addresses
+	mount_many
+	sed -i -e "s|^filename=.*|filename=$(hosts | sed 's|.*|/tmp/&/bench|' | paste -sd:)|" \
+		-e 's/^size=/filesize=/' /tmp/global.fio
 }
 
 # section NAME DIRECTION BYTES DEPTH OPERATIONS
@@ -36,7 +69,7 @@ section() {
 
 # Run the sections on standard input.
 run_fio() {
-	cat /src/tools/testing/guest/bench.fio - >/tmp/job.fio
+	cat /tmp/global.fio - >/tmp/job.fio
 	fio --output-format=json --output=/tmp/fio.json --eta=never /tmp/job.fio
 }
 
@@ -50,6 +83,29 @@ instructions() {
 		section measure "${@:2}" "$count"
 	} | run_fio
 	echo "result $1 instructions $(jq ".jobs[1].$2 | .runtime * 1e6 / .total_ios" /tmp/fio.json)"
+}
+
+# Create a file, look at it and remove it. Without attribute caching, each step needs the server.
+metadata() {
+	local start count=300
+
+	mount_nfs "$VERS" "actimeo=0,nosharecache${options:+,$options}" /tmp/uncached
+	seq -f /tmp/uncached/%g "$count" >/tmp/names
+	start=$EPOCHREALTIME
+	xargs touch </tmp/names
+	xargs stat -c %s </tmp/names >/dev/null
+	xargs rm </tmp/names
+	echo "result metadata instructions $(((${EPOCHREALTIME/./} - ${start/./}) * 1000 / count))"
+}
+
+# clock NAME DIRECTION BYTES DEPTH
+clock() {
+	{
+		section measure "${@:2}" 1000000
+		printf '%s\n' runtime=3 ramp_time=500ms
+	} | run_fio
+	jq -r --arg name "$1" ".jobs[0].$2"' | "result \($name) microseconds \(1e6 / .iops)",
+		"result \($name) p99 \(.clat_ns.percentile."99.000000" / 1000)"' /tmp/fio.json
 }
 
 add_probes() {
@@ -102,31 +158,15 @@ kernel_memory() {
 		END { print used }' /proc/meminfo
 }
 
-add_address() {
-	ip address add "$1/24" dev lab0
-	defer ip address delete "$1/24" dev lab0
-}
-
-# Ten addresses of 16 connections each. NFSv3, because version 4 would see that they are one server.
 memory() {
-	local server client host connections=160
+	local server client
 
 	serve
-	mount_nfs 3 "$options"
-	for host in {10..19}; do
-		on_server add_address "192.0.2.$host"
-	done
+	mount_nfs "$VERS" "$options"
+	on_server add_addresses
 	server=$(on_server kernel_memory)
 	client=$(kernel_memory)
-
-	for host in {10..19}; do
-		mount_nfs 3 "nconnect=16${options:+,$options}" "/tmp/$host" "192.0.2.$host"
-		# Calls go to each transport in turn, and the first one connects it.
-		stat -f "/tmp/$host"{,,,}{,,,}{,} >/dev/null
-	done
-	assert_eq connections $((connections + 1)) \
-		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"
-
-	echo "result server kibibytes $((($(on_server kernel_memory) - server) / connections))"
-	echo "result client kibibytes $((($(kernel_memory) - client) / connections))"
+	mount_many
+	echo "result server kibibytes $((($(on_server kernel_memory) - server) / CONNECTIONS))"
+	echo "result client kibibytes $((($(kernel_memory) - client) / CONNECTIONS))"
 }

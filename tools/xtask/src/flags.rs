@@ -65,14 +65,16 @@ xflags::xflags! {
         cmd bench {
             /// Run only these workloads, such as read-4k-1.
             repeated workload: String
-            /// What to measure: c, rust, c-tuned or tcp (default: c and rust).
+            /// What to measure: c, rust, c-tuned, tcp, rust-c or c-rust (default: c and rust).
             repeated --module subject: Subject
-            /// What to print: instructions, events or memory (default: the first two).
+            /// What to print: instructions, events, clock or memory (default: the first two).
             repeated --table table: Table
             /// rxe (the default) or siw.
             optional --device device: Device
-            /// The NFS version (default 4.2).
+            /// The NFS version (default 4.2, or 3 with several connections).
             optional --nfs version: String
+            /// Spread the work over this many, a multiple of 16 (default 1; 160 for memory).
+            optional --connections count: u32
             /// Print the fio job and the steps for machines with adapters, and run nothing.
             optional --recipe
         }

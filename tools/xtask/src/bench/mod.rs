@@ -4,6 +4,7 @@
 //!
 //! `tools/testing/guest/bench.sh` measures, and prints `result ROW COLUMN VALUE` lines.
 
+mod figures;
 mod workload;
 
 use crate::{
@@ -16,7 +17,8 @@ use crate::{
     root::Root,
 };
 use anyhow::{ensure, Context, Result};
-use std::{collections::HashMap, process::ExitCode, time::Duration};
+use figures::Figures;
+use std::{process::ExitCode, time::Duration};
 use workload::Workload;
 
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -29,6 +31,12 @@ const EVENTS: [&str; 5] = [
     "switches",
 ];
 
+/// How often the subjects take turns when the wall clock is the measure.
+const ROUNDS: usize = 3;
+
+/// The most connections of one mount.
+const NCONNECT: u32 = 16;
+
 named! {
     /// A transport to measure.
     Subject {
@@ -37,6 +45,21 @@ named! {
         /// The C module with our module's default inline sizes.
         CTuned = "c-tuned",
         Tcp = "tcp",
+        /// Our server and the C client.
+        RustC = "rust-c",
+        CRust = "c-rust",
+    }
+}
+
+impl Subject {
+    fn pair(self) -> Pair {
+        let (server, client) = match self {
+            Self::Rust => (Module::Rust, Module::Rust),
+            Self::RustC => (Module::Rust, Module::C),
+            Self::CRust => (Module::C, Module::Rust),
+            Self::C | Self::CTuned | Self::Tcp => (Module::C, Module::C),
+        };
+        Pair { server, client }
     }
 }
 
@@ -45,18 +68,44 @@ named! {
     Table {
         Instructions = "instructions",
         Events = "events",
+        Clock = "clock",
         Memory = "memory",
     }
 }
 
-/// The figures of one table, by subject, row and column.
-struct Figures(HashMap<(String, String, String), f64>);
+impl Table {
+    fn machine(self, connections: u32) -> Machine {
+        let machine = Machine {
+            // The C module needs up to 8 MiB for the two ends of a connection.
+            mebibytes: 2048.max(8 * connections),
+            ..Machine::default()
+        };
+        match self {
+            Self::Instructions | Self::Events => Machine {
+                engine: Engine::Icount,
+                // Each byte that `rep stos` clears would count as an instruction.
+                append: vec!["init_on_alloc=0".into()],
+                ..machine
+            },
+            Self::Clock => Machine {
+                cable: true,
+                cpus: 2,
+                ..machine
+            },
+            Self::Memory => Machine {
+                cable: true,
+                ..machine
+            },
+        }
+    }
 
-impl Figures {
-    fn get(&self, subject: Subject, row: &str, column: &str) -> Result<f64> {
-        let key = (subject.to_string(), row.into(), column.into());
-        let figure = self.0.get(&key).copied();
-        figure.with_context(|| format!("the guest gave no {column} for {row} on {subject}"))
+    fn workloads(self) -> &'static [Workload] {
+        match self {
+            Self::Instructions => &workload::TIMED,
+            Self::Events => &workload::COUNTED,
+            Self::Clock => &workload::CLOCKED,
+            Self::Memory => &[],
+        }
     }
 }
 
@@ -66,84 +115,66 @@ struct Bench<'a> {
     subjects: Vec<Subject>,
     device: Device,
     version: &'a str,
+    connections: Option<u32>,
 }
 
 impl Bench<'_> {
-    /// Runs a function of the guest's script for each subject, in one boot.
-    fn measure(&mut self, machine: &Machine, command: &str) -> Result<Figures> {
-        let mut guests = self.lab.boot(machine, &mut self.log)?;
-        let mut figures = HashMap::new();
-        for subject in &self.subjects {
-            eprintln!("[bench] measuring {subject}");
+    /// Runs a command of the guest's script for each subject in turn, in one boot.
+    fn measure(&mut self, table: Table, command: &str) -> Result<Figures> {
+        let (rounds, connections) = match table {
+            Table::Clock => (ROUNDS, 1),
+            Table::Memory => (1, 10 * NCONNECT),
+            _ => (1, 1),
+        };
+        let connections = self.connections.unwrap_or(connections);
+        let mut guests = self.lab.boot(&table.machine(connections), &mut self.log)?;
+        let mut figures = Figures::default();
+        for &subject in &self.subjects.repeat(rounds) {
+            eprintln!("[bench] measuring {table} of {subject}");
             let fixture = Fixture {
-                pair: Pair::both(match subject {
-                    Subject::Rust => Module::Rust,
-                    _ => Module::C,
-                }),
+                pair: subject.pair(),
                 device: self.device,
                 variables: vec![
                     "LAB_FILE=/src/tools/testing/guest/bench.sh".into(),
                     format!("SUBJECT={subject}"),
                     format!("VERS={}", self.version),
+                    format!("CONNECTIONS={connections}"),
                 ],
             };
             let finished = guests.run(&fixture, command, TIMEOUT, &mut self.log);
-            let output = finished
-                .and_then(Finished::success)
-                .with_context(|| self.log.hint())?;
-            for line in output.lines() {
-                if let ["result", row, column, value] = line.split(' ').collect::<Vec<_>>()[..] {
-                    figures.insert(
-                        (subject.to_string(), row.into(), column.into()),
-                        value.parse()?,
-                    );
-                }
-            }
+            let output = finished.and_then(Finished::success);
+            figures.add(subject, &output.with_context(|| self.log.hint())?)?;
         }
-        Ok(Figures(figures))
+        Ok(figures)
     }
 
-    /// Prints a figure for each subject, and each other subject's ratio to ours.
-    fn compare(&self, title: &str, figures: &Figures, rows: &[String], column: &str) -> Result<()> {
-        let mut others = self.subjects.clone();
-        others.retain(|&other| other != Subject::Rust && self.subjects.contains(&Subject::Rust));
-
-        print!("\n{title:28}");
-        self.subjects
-            .iter()
-            .for_each(|subject| print!("{subject:>10}"));
-        others
-            .iter()
-            .for_each(|other| print!("{:>14}", format!("{other}/rust")));
-        println!();
-        for row in rows {
-            print!("{row:28}");
-            for &subject in &self.subjects {
-                print!("{:10.0}", figures.get(subject, row, column)?);
-            }
-            for &other in &others {
-                let ours = figures.get(Subject::Rust, row, column)?;
-                print!("{:14.2}", figures.get(other, row, column)? / ours);
-            }
-            println!();
+    fn print(&mut self, table: Table, chosen: &[Workload]) -> Result<()> {
+        if table == Table::Memory {
+            let (figures, rows) = (self.measure(table, "memory")?, ["server", "client"]);
+            let title = "KiB per idle connection";
+            return figures.compare(title, &self.subjects, &rows.map(String::from), "kibibytes");
         }
-        Ok(())
-    }
 
-    fn print_events(&self, figures: &Figures, rows: &[String]) -> Result<()> {
-        print!("\n{:28}", "Per operation, both ends");
-        EVENTS.iter().for_each(|event| print!("{event:>14}"));
-        println!();
-        for row in rows {
-            for &subject in &self.subjects {
-                print!("{row:18}{subject:10}");
-                for event in EVENTS {
-                    print!("{:14.1}", figures.get(subject, row, event)?);
-                }
-                println!();
-            }
+        let workloads = or_default(chosen, table.workloads());
+        let (mut rows, mut command) = (Vec::new(), String::from("prepare"));
+        for workload in workloads {
+            rows.push(workload.to_string());
+            command += &format!("; {table} {}", workload.arguments());
         }
-        Ok(())
+        if table == Table::Instructions && chosen.is_empty() {
+            rows.push("metadata".into());
+            command += "; metadata";
+        }
+        let (figures, subjects) = (self.measure(table, &command)?, &self.subjects);
+        let compare = |title, column| figures.compare(title, subjects, &rows, column);
+        match table {
+            Table::Events => figures.list("Per operation, both ends", subjects, &rows, &EVENTS),
+            Table::Clock => {
+                compare("Microseconds per operation", "microseconds")?;
+                compare("99th percentile latency, us", "p99")
+            }
+            _ => compare("Instructions per operation", "instructions"),
+        }
     }
 }
 
@@ -152,93 +183,61 @@ fn or_default<T: Clone>(chosen: &[T], default: &[T]) -> Vec<T> {
 }
 
 pub fn run(flags: &flags::Bench) -> Result<ExitCode> {
-    let chosen: Vec<Workload> = flags
-        .workload
-        .iter()
-        .map(|w| w.parse())
-        .collect::<Result<_>>()?;
+    let chosen = flags.workload.iter().map(|name| name.parse());
+    let chosen: Vec<Workload> = chosen.collect::<Result<_>>()?;
+    if flags.recipe {
+        let job = cache::read(checkout().join("tools/testing/guest/bench.fio"))?;
+        print!("{job}");
+        for workload in or_default(&chosen, &workload::TIMED) {
+            print!("\n{}", workload.fio_section());
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+
     let tables = or_default(&flags.table, &[Table::Instructions, Table::Events]);
-    let version = flags.nfs.as_deref().unwrap_or("4.2");
+    let subjects = or_default(&flags.module, &[Subject::C, Subject::Rust]);
     let device = flags.device.unwrap_or(Device::Rxe);
+    // NFSv4 would see that several addresses are one server, and share connections.
+    let many = flags.connections.is_some() || tables.contains(&Table::Memory);
+    let version = flags
+        .nfs
+        .as_deref()
+        .unwrap_or(if many { "3" } else { "4.2" });
     ensure!(
         VERSIONS.contains(&version),
         "`{version}` is not one of: {}",
         VERSIONS.join(", ")
     );
+    ensure!(
+        version == "3" || !many,
+        "--connections and the memory table need NFS version 3"
+    );
+    ensure!(
+        (flags.connections).is_none_or(|n| n % NCONNECT == 0 && (1..=2048).contains(&n)),
+        "--connections must be a multiple of {NCONNECT}, up to 2048"
+    );
+    ensure!(
+        tables.iter().all(|table| table.machine(1).cable)
+            || !subjects.iter().any(|subject| subject.pair().is_mixed()),
+        "different modules need two guests, which only the clock and memory tables use"
+    );
 
-    let [timed, counted] = [
-        (Table::Instructions, &workload::TIMED[..]),
-        (Table::Events, &workload::COUNTED[..]),
-    ]
-    .map(|(table, default)| match tables.contains(&table) {
-        true => or_default(&chosen, default),
-        false => Vec::new(),
-    });
-    if flags.recipe {
-        print!(
-            "{}",
-            cache::read(checkout().join("tools/testing/guest/bench.fio"))?
-        );
-        timed
-            .iter()
-            .for_each(|workload| print!("\n{}", workload.fio_section()));
-        return Ok(ExitCode::SUCCESS);
-    }
-
-    let machine = Machine {
-        engine: Engine::Icount,
-        // Each byte that `rep stos` clears would count as an instruction.
-        append: vec!["init_on_alloc=0".into()],
-        ..Machine::default()
-    };
     let root = Root::open()?;
+    let lab = Lab::new(&root, Machine::default().kernel)?;
+    if (subjects.iter()).any(|&subject| subject.pair().has_rust() || subject == Subject::CTuned) {
+        lab.add_rust()?;
+    }
     let mut bench = Bench {
-        lab: Lab::new(&root, machine.kernel)?,
+        lab,
         log: Log::create(root.cache.log("bench")?)?,
-        subjects: or_default(&flags.module, &[Subject::C, Subject::Rust]),
+        subjects,
         device,
         version,
+        connections: flags.connections,
     };
-    if bench
-        .subjects
-        .iter()
-        .any(|subject| matches!(subject, Subject::Rust | Subject::CTuned))
-    {
-        bench.lab.add_rust()?;
-    }
     println!("NFSv{version} over {device} on Debian's kernel, emulated by QEMU");
-
-    if !timed.is_empty() || !counted.is_empty() {
-        let names = |list: &[Workload]| list.iter().map(Workload::to_string).collect::<Vec<_>>();
-        let calls = |function: &str, list: &[Workload]| -> Vec<_> {
-            list.iter()
-                .map(|workload| format!("; {function} {}", workload.arguments()))
-                .collect()
-        };
-        let command = [calls("instructions", &timed), calls("events", &counted)]
-            .concat()
-            .concat();
-        let figures = bench.measure(&machine, &format!("prepare{command}"))?;
-        if !timed.is_empty() {
-            bench.compare(
-                "Instructions per operation",
-                &figures,
-                &names(&timed),
-                "instructions",
-            )?;
-        }
-        if !counted.is_empty() {
-            bench.print_events(&figures, &names(&counted))?;
-        }
-    }
-    if tables.contains(&Table::Memory) {
-        let machine = Machine {
-            cable: true,
-            ..Machine::default()
-        };
-        let figures = bench.measure(&machine, "memory")?;
-        let rows = ["server".into(), "client".into()];
-        bench.compare("KiB per idle connection", &figures, &rows, "kibibytes")?;
+    for table in tables {
+        bench.print(table, &chosen)?;
     }
     Ok(ExitCode::SUCCESS)
 }

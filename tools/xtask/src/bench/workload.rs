@@ -44,6 +44,14 @@ pub const COUNTED: [Workload; 6] = [
     Workload(Write, M, 1),
 ];
 
+/// The workloads that the wall clock times by default.
+pub const CLOCKED: [Workload; 4] = [
+    Workload(Read, 4 * K, 1),
+    Workload(Write, 4 * K, 32),
+    Workload(Read, M, 4),
+    Workload(Write, M, 4),
+];
+
 impl Workload {
     /// The arguments for the guest's script: name, direction, bytes and depth.
     pub fn arguments(&self) -> String {
