@@ -118,13 +118,22 @@ pub(crate) fn scatter<'a>(
 /// # Safety
 ///
 /// When [`Outgoing::write_to`] succeeds it must have set every byte, because the buffer still holds
-/// an earlier message and all of it goes to the peer.
+/// an earlier message and all of it goes to the peer. [`Outgoing::write_around`] must have set
+/// every byte but those of the [`Gap`] that it returns.
 pub(crate) unsafe trait Outgoing {
     fn size(&self) -> u32;
 
     /// Writes the message to `out`, which is [`Outgoing::size`] bytes long.
     fn write_to(&self, out: &mut [u8]) -> Option<()>;
+
+    /// As [`Outgoing::write_to`], but may leave one long run where it is.
+    fn write_around(&self, out: &mut [u8]) -> Option<Option<Gap<'_>>> {
+        self.write_to(out).map(|()| None)
+    }
 }
+
+/// The offset of a run that was not copied, and its bytes.
+pub(crate) type Gap<'a> = (usize, Memory<'a, Readable>);
 
 /// Proof that no device can reach any memory that was lent under a tag.
 pub(crate) struct Reclaimed {

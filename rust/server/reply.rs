@@ -144,7 +144,12 @@ fn build<'a>(
         .terms
         .remote_invalidation
         .then(|| header.chunks.handle_to_invalidate());
-    Ok(batch.send(&Framed(plan.send(), reply), invalidate.flatten())?)
+    let (message, invalidate) = (Framed(plan.send(), reply), invalidate.flatten());
+    // On a busy connection a completion shares its wake-up with others, and costs less than a copy.
+    Ok(match record.get(Stat::CreditsInUse) > 1 {
+        true => batch.gather(&message, invalidate),
+        false => batch.send(&message, invalidate),
+    }?)
 }
 
 fn describe(live: &Live<'_>, call: &Call, credits: u32, reply: Layout, plan: &ReplyPlan<'_>) {

@@ -6,7 +6,7 @@ use crate::{
     bindings,
     os::{
         alloc::Reclaim,
-        memory::{self, Memory, Outgoing, Readable, Writable, PAGE_SIZE},
+        memory::{self, Gap, Memory, Outgoing, Readable, Writable, PAGE_SIZE},
         pages::Block,
     },
     protocol::{
@@ -134,21 +134,41 @@ pub(crate) struct Framed<'a, H>(
     pub(crate) &'a Buffer<'a, Readable>,
 );
 
-// SAFETY: The header and then each run of the body fill the front of what is left of `out`, and
-// nothing may be left at the end.
+/// The shortest run that is cheaper to map for the device than to copy.
+const LONG_RUN: usize = 3072;
+
+impl<H: Header> Framed<'_, H> {
+    /// Copies all but the first run of at least `long` bytes.
+    fn write(&self, out: &mut [u8], long: usize) -> Option<Option<Gap<'_>>> {
+        let (Self(inline, buffer), size, mut gap) = (self, out.len(), None);
+        let mut rest = inline.write_header(out)?;
+        for span in inline.body().spans() {
+            for memory in buffer.memory(span).ok()? {
+                if memory.size() < long || gap.is_some() {
+                    rest = memory.read(rest)?;
+                } else {
+                    let offset = size.checked_sub(rest.len())?;
+                    rest = rest.get_mut(memory.size()..)?;
+                    gap = Some((offset, memory));
+                }
+            }
+        }
+        rest.is_empty().then_some(gap)
+    }
+}
+
+// SAFETY: The header and then each run of the body, but for the gap, fill the front of what is left
+// of `out`, and nothing may be left at the end. No run is `usize::MAX` bytes long.
 unsafe impl<H: Header> Outgoing for Framed<'_, H> {
     fn size(&self) -> u32 {
         self.0.size()
     }
 
     fn write_to(&self, out: &mut [u8]) -> Option<()> {
-        let Self(inline, buffer) = self;
-        let mut rest = inline.write_header(out)?;
-        for span in inline.body().spans() {
-            for memory in buffer.memory(span).ok()? {
-                rest = memory.read(rest)?;
-            }
-        }
-        rest.is_empty().then_some(())
+        self.write(out, usize::MAX).map(drop)
+    }
+
+    fn write_around(&self, out: &mut [u8]) -> Option<Option<Gap<'_>>> {
+        self.write(out, LONG_RUN)
     }
 }

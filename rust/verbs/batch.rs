@@ -146,14 +146,34 @@ impl<'a, H: Handler> Batch<'a, H> {
 
     /// Ends the batch with a copy of `message`, which may invalidate one of the peer's keys.
     pub(crate) fn send(
+        self,
+        message: &impl Outgoing,
+        invalidate: Option<u32>,
+    ) -> Result<Ready<'a, H>> {
+        self.finish(message, false, invalidate)
+    }
+
+    /// As [`Batch::send`], but the device may take a long run of `message` from its own page. That
+    /// saves a copy and costs a completion, until which the page is held.
+    pub(crate) fn gather(
+        self,
+        message: &impl Outgoing,
+        invalidate: Option<u32>,
+    ) -> Result<Ready<'a, H>> {
+        let gather = self.0.live.hardware.limits.send_sges >= 3;
+        self.finish(message, gather, invalidate)
+    }
+
+    fn finish(
         mut self,
         message: &impl Outgoing,
+        gather: bool,
         invalidate: Option<u32>,
     ) -> Result<Ready<'a, H>> {
         let (live, reclaim) = (self.0.live, self.0.reclaim);
         let (dma, lkey) = (live.hardware.dma, live.hardware.lkey);
         self.0
-            .extend(|chain, _| chain.send(message, invalidate, dma, lkey, reclaim))?;
+            .extend(|chain, _| chain.send(message, gather, invalidate, dma, lkey, reclaim))?;
         live.record().add(Stat::BytesSent, message.size());
         Ok(Ready(self.0))
     }

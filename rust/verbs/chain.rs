@@ -200,10 +200,11 @@ impl<T> Chain<T> {
         self.rdma(wr, remote, sges, reclaim)
     }
 
-    /// Copies `message` to the buffer and adds its Send.
+    /// Copies `message` to the buffer and adds its Send. To `gather` takes up to three SGEs.
     pub(super) fn send(
         &mut self,
         message: &impl Outgoing,
+        gather: bool,
         invalidate: Option<u32>,
         dma: Dma,
         lkey: u32,
@@ -218,15 +219,31 @@ impl<T> Chain<T> {
         let written = self
             .buffer
             .get_mut(..size as usize)
-            .and_then(|out| message.write_to(out));
+            .and_then(|out| match gather {
+                true => message.write_around(out),
+                false => message.write_to(out).map(|()| None),
+            });
         // SAFETY: As above.
         unsafe { dma.sync_for_device(address, size as usize, Direction::ToDevice) };
-        written.ok_or(EINVAL)?;
+        let (first, mut start) = (self.sges.len(), 0);
+        if let Some((offset, memory)) = written.ok_or(EINVAL)? {
+            self.add_sge(address, offset.try_into()?, lkey, reclaim)?;
+            self.scatter.push(&memory, reclaim)?;
+            let [entry] = self.scatter.map(Direction::ToDevice, reclaim)? else {
+                return Err(EINVAL);
+            };
+            self.sges
+                .push(super::dma::sge(entry, lkey), reclaim.flags())?;
+            start = offset.saturating_add(memory.size()).try_into()?;
+        }
+        // Some devices take an empty SGE for 2 GiB.
+        if let rest @ 1.. = size.checked_sub(start).ok_or(EINVAL)? {
+            self.add_sge(address.wrapping_add(start.into()), rest, lkey, reclaim)?;
+        }
 
         let opcode = invalidate.map_or(bindings::IB_WR_SEND, |_| bindings::IB_WR_SEND_WITH_INV);
         let send = Self::request(opcode, invalidate);
-        let sges = self.add_sge(address, size, lkey, reclaim)?;
-        self.push(RawRequest { send }, sges, reclaim)
+        self.push(RawRequest { send }, first..self.sges.len(), reclaim)
     }
 
     fn add_sge(
