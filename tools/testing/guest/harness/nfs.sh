@@ -33,9 +33,16 @@ end_grace() {
 	put /proc/fs/lockd/nlm_end_grace Y 2>/dev/null || :
 }
 
+# nfsdcld spins once nfsd has gone, so it is replaced.
 stop_nfsd() {
+	local threads
+
+	threads=$(</proc/fs/nfsd/threads)
 	rpc.nfsd 0
 	exportfs -ua
+	((threads > 0)) || return 0
+	kill -KILL "$(pidof -s nfsdcld)"
+	env -u LAB_TEST nfsdcld
 }
 
 # mount_nfs VERSION [OPTIONS [DIRECTORY [ADDRESS]]]: mount the export, by default over RDMA.

@@ -67,7 +67,7 @@ locks() {
 }
 
 unaligned_and_mapped_buffers() {
-	fio_verify 1m --iomem_align=1 --bssplit=509/30:4099/30:70001/40
+	fio_verify 1m --iomem_align=1 --bssplit=509/30:4581/30:70751/40
 	fio_verify 1m --ioengine=mmap --direct=0 --iodepth=1 --bssplit=4k/50:64k/50 --end_fsync=1
 }
 
@@ -101,7 +101,7 @@ swap_over_nfs() {
 	local kibibytes copy
 
 	serve_and_mount 4.2
-	on_server truncate -s 128M "$EXPORT/swap"
+	on_server fallocate -l 128M "$EXPORT/swap"
 	chmod 600 "$MNT/swap"
 	mkswap -q "$MNT/swap"
 	swapon "$MNT/swap"

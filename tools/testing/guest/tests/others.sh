@@ -27,7 +27,8 @@ tshark_decodes() {
 	kill "$capture"
 	wait "$capture"
 
-	tshark -n -r /tmp/capture -T fields -e frame.protocols -e _ws.col.info >/tmp/decoded
+	# The first pass sees a Reply without its Write chunk.
+	tshark -2 -n -r /tmp/capture -T fields -e frame.protocols -e _ws.col.info >/tmp/decoded
 	assert_ge "NFS messages" 20 "$(grep -c 'rpcordma.*:nfs' /tmp/decoded)"
 	assert_fails grep -i malformed /tmp/decoded
 }

@@ -1,0 +1,49 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Checked I/O that goes on while a test breaks things. The tests that need it source this file.
+
+# start_load [FIO_OPTION...]: write and verify on $MNT until stop_load.
+start_load() {
+	rm -f /tmp/stop
+	until [[ -e /tmp/stop ]]; do
+		fio_verify 64m --verify_backlog=16 --fallocate=none --randrepeat=0 \
+			--trigger-file=/tmp/trigger --aux-path=/tmp "$@" >/tmp/fio 2>&1 ||
+			fail "$(</tmp/fio)"
+	done &
+	load=$!
+	await_progress
+}
+
+# The bytes that the mount has read from the server or written to it.
+bytes_moved() {
+	mountstats | awk '$1 == "bytes:" { printf "%.0f\n", $6 + $7 }'
+}
+
+# while_loaded COMMAND...: wait until a command succeeds, unless the load fails first.
+while_loaded() {
+	until "$@"; do
+		kill -0 "$load" || fail "the load has failed"
+		sleep 0.2
+	done
+}
+
+has_moved() {
+	(($(bytes_moved) >= $1))
+}
+
+# Wait until the load has moved more than its largest block.
+await_progress() {
+	while_loaded has_moved $(($(bytes_moved) + 1200000))
+}
+
+stop_load() {
+	await_progress
+	touch /tmp/stop /tmp/trigger
+	wait "$load"
+	rm -f /tmp/trigger
+}
+
+has_connected() {
+	(($(xprt_stat connect_count) >= $1))
+}

@@ -1,0 +1,125 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# NFS on a software device that the test build makes as strict as an adapter, or faulty.
+
+# shellcheck source=../harness/stress.sh
+source /src/tools/testing/guest/harness/stress.sh
+# shellcheck source=kunit.sh
+source /src/tools/testing/guest/tests/kunit.sh
+
+ADAPTER=/sys/kernel/debug/rpcrdma_test
+
+LIMITS=(
+	max_qp_wr max_cqe max_send_sge max_sge_rd max_fast_reg_page_list_len
+	max_qp_rd_atom max_qp_init_rd_atom
+)
+
+# From the drivers' sources, except the queue sizes and Read depths of mlx5 and mlx4, which their
+# firmware reports and which are assumed here. Zero leaves the software device's limit.
+declare -A PROFILES=(
+	[mlx5]="8192 0 30 30 0 16 16"
+	[mlx4]="16351 0 32 30 511 16 128"
+	[bnxt_re]="4351 1048575 6 6 512 126 126"
+	[irdma_e810]="4063 0 13 13 262144 127 255"
+	[irdma_x722]="895 0 3 1 262144 63 127"
+	[cxgb4]="8189 65518 17 1 128 32 32"
+	[cxgb4_no_dsgl]="8189 65518 17 1 32 32 32"
+)
+
+serve_bouncing() {
+	modprobe rpcrdma
+	put "$ADAPTER/bounce" 1
+	start_nfsd
+}
+
+# Call it when nothing is mounted.
+assert_clean() {
+	assert_ge "bounced mappings" 1 "$(<"$ADAPTER/bounced")"
+	assert_eq "requests beyond the limits" 0 "$(<"$ADAPTER/refusals")"
+	retry 30 grep -qx 0 "$ADAPTER/mappings"
+}
+
+# use_profile NAME
+use_profile() {
+	local -a values
+	local index
+
+	read -ra values <<<"${PROFILES[$1]}"
+	for index in "${!LIMITS[@]}"; do
+		put "$ADAPTER/${LIMITS[index]}" "${values[index]}"
+	done
+}
+
+#@ kernel=debug cpus=2 VERS=4.2
+#@ kernel=debug cpus=2 device=siw VERS=3
+#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 SIZE=8m timeout=900
+limit_profiles() {
+	local -a names=(mlx5 mlx4 bnxt_re irdma_e810)
+	local name
+
+	[[ $DEVICE == rxe ]] || names=(irdma_x722 cxgb4 cxgb4_no_dsgl)
+	serve_bouncing
+	random_file /tmp/data 1052001
+	for name in "${names[@]}"; do
+		echo "profile $name"
+		use_profile "$name"
+		mount_nfs "$VERS"
+		dd if=/tmp/data of="$MNT/$name" bs=1M oflag=direct status=none
+		cmp /tmp/data "$EXPORT/$name"
+		cmp /tmp/data "$MNT/$name"
+		[[ ! ${SIZE-} ]] || fio_verify "$SIZE" --iomem_align=1
+		assert_no_reconnect
+		umount "$MNT"
+	done
+	assert_clean
+}
+
+#@ kernel=debug cpus=2
+credits_are_clamped() {
+	serve_bouncing
+	use_profile irdma_x722
+	put /proc/sys/sunrpc/svc_rdma/max_requests 4096
+	put /proc/sys/sunrpc/rdma_slot_table_entries 2048
+	dmesg --clear
+	mount_nfs 3
+	check_io
+	assert_no_reconnect
+	assert_eq "server's lines" 1 "$(dmesg | grep -c 'allows 856 credits, so max_requests=4096')"
+	assert_eq "client's lines" 1 "$(dmesg | grep -c 'allows 877 credits, so rdma_slot_table')"
+}
+
+# has_struck FAULT COUNT
+has_struck() {
+	(($(<"$ADAPTER/$1/hits") >= $2))
+}
+
+# Each fault stays on for a moment, so that it meets the reconnection too.
+#@ kernel=debug cpus=2 VERS=4.2 ROUNDS=1
+#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1200
+device_faults() {
+	local fault round hits
+
+	serve_bouncing
+	mount_nfs "$VERS"
+	start_load
+	for ((round = 0; round < ROUNDS; round++)); do
+		for fault in fail_map fail_post fail_completion; do
+			hits=$(<"$ADAPTER/$fault/hits")
+			put "$ADAPTER/$fault/interval" $((RANDOM % 20 + 1))
+			while_loaded has_struck "$fault" $((hits + 1))
+			put "$ADAPTER/$fault/interval" 0
+			await_progress
+		done
+	done
+	stop_load
+	grep . "$ADAPTER"/fail_*/hits
+	assert_ge connect_count $((2 * ROUNDS + 1)) "$(xprt_stat connect_count)"
+	umount "$MNT"
+	assert_clean
+}
+
+#@ kernel=debug cpus=2 device=siw ktap
+kunit_on_iwarp() {
+	suites
+}

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The properties that make the module fast, as its own records count them.
+
+# total KEY: the sum of a field over both ends.
+total() {
+	awk -v key="$1:" '$1 == key { sum += $2 } END { print sum }' \
+		/sys/kernel/debug/rpcrdma/connections
+}
+
+# transfer BYTES: 4 direct writes and 4 direct reads.
+transfer() {
+	dd if=/dev/zero of="$MNT/file" bs="$1" count=4 oflag=direct conv=notrunc status=none
+	dd if="$MNT/file" of=/dev/null bs="$1" count=4 iflag=direct status=none
+}
+
+# growth KEY BYTES
+growth() {
+	local before
+
+	before=$(total "$1")
+	transfer "$2"
+	echo $(($(total "$1") - before))
+}
+
+# The clock counts instructions, so a busy host cannot make the pools shrink as if idle.
+#@ engine=icount
+steady_state() {
+	[[ $MODULE == rust ]] || skip "the C module keeps no records"
+	serve_and_mount 3
+	transfer 4k
+	assert_eq "registrations for 4 KiB" 0 "$(growth registrations 4k)"
+	assert_eq "remote invalidations for 1 MiB" 8 "$(growth remote_invalidations 1M)"
+	assert_eq "registrations for 1 MiB" 8 "$(growth registrations 1M)"
+	assert_eq "allocations for 1 MiB" 0 "$(growth allocations 1M)"
+	assert_eq "allocations for 4 KiB" 0 "$(growth allocations 4k)"
+}

@@ -1,0 +1,340 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Connections, servers, devices and allocations fail while I/O goes on.
+
+# shellcheck source=../harness/stress.sh
+source /src/tools/testing/guest/harness/stress.sh
+# shellcheck source=kerberos.sh
+source /src/tools/testing/guest/tests/kerberos.sh
+
+DEBUG=/sys/kernel/debug
+
+# inject_disconnects SIDE COUNT: the client or the server ends the connection at random RPCs.
+inject_disconnects() {
+	local fault=$DEBUG/fail_sunrpc goal=$(($(xprt_stat connect_count) + $2))
+
+	put "$fault/ignore-$1-disconnect" N
+	put "$fault/probability" 10
+	while_loaded has_connected "$goal"
+	put "$fault/probability" 0
+	put "$fault/ignore-$1-disconnect" Y
+	await_progress
+}
+
+prepare_injection() {
+	local setting
+
+	for setting in probability=0 verbose=0 times=-1 ignore-{cache-wait,{client,server}-disconnect}=Y; do
+		override "$DEBUG/fail_sunrpc/${setting%=*}" "${setting#*=}"
+	done
+}
+
+#@ kernel=debug cpus=2 VERS=4.2 COUNT=10
+#@ kernel=debug cpus=2 device=siw VERS=3 COUNT=10
+#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 COUNT=500 timeout=1800
+injected_disconnects() {
+	prepare_injection
+	serve_and_mount "$VERS"
+	start_load
+	inject_disconnects client "$COUNT"
+	inject_disconnects server "$COUNT"
+	stop_load
+	echo "connections: $(xprt_stat connect_count), bytes: $(bytes_moved)"
+}
+
+# serve_on ADDRESS: unlike a wildcard listener, this one belongs to a device.
+serve_on() {
+	export_directory
+	put /proc/fs/nfsd/max_block_size 1048576
+	nfsdctl listener "+rdma:$1:20049"
+	nfsdctl threads 8
+	end_grace
+}
+
+#@ kernel=debug cpus=2 ROUNDS=2
+#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=20 timeout=900
+link_recreated() {
+	local round
+
+	serve_on "$SERVER"
+	mount_nfs 4.2
+	start_load
+	for ((round = 0; round < ROUNDS; round++)); do
+		delete_link
+		retry 30 grep -qx 'state: no_device' "$DEBUG/rpcrdma/listeners"
+		add_link
+		await_progress
+	done
+	stop_load
+	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
+}
+
+#@ kernel=debug cpus=2 VERS=3 ROUNDS=2
+#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1800
+nfsd_restarted() {
+	local round
+
+	serve_and_mount "$VERS"
+	start_load
+	for ((round = 0; round < ROUNDS; round++)); do
+		rpc.nfsd 0
+		rpc.nfsd --rdma=20049 8
+		await_progress
+	done
+	stop_load
+	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
+}
+
+# rdma_cm reports a failover only if it changes the MAC address.
+#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=4 timeout=900
+bond_fails_over() {
+	local round
+
+	ip -batch - <<-EOF
+		link add bond9 type bond mode active-backup fail_over_mac active
+		link add slave0 type dummy
+		link add slave1 type dummy
+		link set slave0 master bond9
+		link set slave1 master bond9
+		address add 198.51.100.1/24 dev bond9
+		link set bond9 mtu 9000 up
+	EOF
+	defer ip link delete slave0
+	defer ip link delete slave1
+	defer ip link delete bond9
+	add_link rdma1 bond9
+	serve_on 198.51.100.1
+	mount_nfs 4.2 "" "$MNT" 198.51.100.1
+	start_load
+	for ((round = 1; round <= ROUNDS; round++)); do
+		ip link set bond9 type bond active_slave "slave$((round % 2))"
+		while_loaded has_connected $((round + 1))
+		await_progress
+	done
+	stop_load
+	grep -x 'cause: address_changed' "$DEBUG/rpcrdma/closed"
+}
+
+# Soft-RoCE is left out: it warns under packet loss, with the C module too.
+#@ soak kernel=debug cable device=siw timeout=900
+loss_and_outage() {
+	serve_and_mount 4.2
+	start_load
+	tc qdisc add dev lab0 root netem loss 1%
+	defer tc qdisc delete dev lab0 root
+	sleep 10
+	await_progress
+	tc qdisc change dev lab0 root netem loss 100%
+	sleep 10
+	tc qdisc change dev lab0 root netem loss 0%
+	stop_load
+}
+
+# Print how many memory regions are open to the server.
+regions_in_use() {
+	awk '$1 == "role:" { role = $2 } role == "client" && $1 == "mrs_in_use:" { sum += $2 }
+		END { print sum + 0 }' "$DEBUG/rpcrdma/connections"
+}
+
+# has_regions OPERATOR COUNT
+has_regions() {
+	test "$(regions_in_use)" "$@"
+}
+
+# nfsd holds every Call while mountd is stopped. Afterwards it uses the chunks that they offered.
+hold_calls() {
+	kill -STOP "$(pidof rpc.mountd)"
+	put /proc/net/rpc/nfsd.fh/flush 1
+}
+
+release_calls() {
+	kill -CONT "$(pidof rpc.mountd)"
+}
+
+#@ kernel=debug cpus=2 SEC=sys ROUNDS=1
+#@ soak kernel=debug cpus=2 device=rxe,siw SEC=sys,krb5p ROUNDS=5 timeout=900
+calls_given_up() {
+	local round lister
+
+	if [[ $SEC == sys ]]; then
+		start_nfsd
+	else
+		configure_realm
+		start_kdc
+		start_gssd
+	fi
+	defer release_calls
+	random_file "$EXPORT/file" 300001
+	# With everything else cached, the only Calls are those with chunks.
+	mount_nfs 3 "sec=$SEC,soft,timeo=20,retrans=1,nocto,actimeo=600" "$MNT" server
+
+	for ((round = 0; round < ROUNDS; round++)); do
+		ls "$MNT"
+		cmp {"$MNT","$EXPORT"}/file
+		drop_caches
+		hold_calls
+		ls "$MNT" &
+		lister=$!
+		retry 30 has_regions -gt 0
+		kill -KILL "$lister"
+		assert_fails wait "$lister"
+		assert_fails dd if="$MNT/file" of=/dev/null bs=1M iflag=direct
+		release_calls
+		retry 60 cmp {"$MNT","$EXPORT"}/file
+		retry 30 has_regions -eq 0
+	done
+	check_io
+}
+
+# Mark this guest's kernel threads, and those that they start, for failslab's task filter.
+mark_kernel_threads() {
+	local thread
+
+	for thread in 2 $(pgrep -P 2); do
+		put "/proc/$thread/make-it-fail" "$1" 2>/dev/null || :
+	done
+}
+
+# marked COMMAND...: run a command whose allocations may fail.
+marked() (
+	put /proc/self/make-it-fail 1
+	exec "$@"
+)
+
+prepare_failslab() {
+	local setting
+
+	for setting in probability=0 verbose=0 times=0 space=0 task-filter=Y ignore-gfp-wait=N; do
+		override "$DEBUG/failslab/${setting%=*}" "${setting#*=}"
+	done
+}
+
+# A mount may fail while allocations do. One that exists must come through its reconnection.
+#@ kernel=debug cpus=2 ROUNDS=2
+#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=30 timeout=1800
+allocations_fail() {
+	local round
+
+	prepare_failslab
+	start_nfsd
+	defer mark_kernel_threads 0
+	mark_kernel_threads 1
+	put "$DEBUG/failslab/times" 100000
+	for ((round = 0; round < ROUNDS; round++)); do
+		put "$DEBUG/failslab/probability" 1
+		if marked mount.nfs "$SERVER:$EXPORT" "$MNT" -o vers=3,rdma,port=20049,nolock,retry=0; then
+			force_reconnect
+			timeout 2 stat -f "$MNT" >/dev/null || :
+		fi
+		put "$DEBUG/failslab/probability" 0
+		mountpoint -q "$MNT" || mount_nfs 3
+		check_io
+		umount "$MNT"
+	done
+	echo "failed allocations: $((100000 - $(<"$DEBUG/failslab/times")))"
+	(($(<"$DEBUG/failslab/times") < 100000))
+}
+
+# The module's own allocations are the last of a load, so the failure moves back from the end.
+#@ soak kernel=debug cpus=2 ROUNDS=40 timeout=900
+loading_fails() {
+	local round bytes refused=0 plenty=1000000000
+
+	modprobe rpcrdma
+	cp "$(modinfo -n rpcrdma)" /tmp/rpcrdma.ko
+	unload_module
+	prepare_failslab
+	put "$DEBUG/failslab/space" "$plenty"
+	put "$DEBUG/failslab/times" 1
+	put "$DEBUG/failslab/probability" 100
+	marked insmod /tmp/rpcrdma.ko
+	bytes=$((plenty - $(<"$DEBUG/failslab/space")))
+	rmmod rpcrdma
+
+	for ((round = 1; round <= ROUNDS; round++)); do
+		put "$DEBUG/failslab/space" $((bytes - round * 1000))
+		put "$DEBUG/failslab/times" 1
+		if marked insmod /tmp/rpcrdma.ko; then
+			rmmod rpcrdma
+		else
+			refused=$((refused + 1))
+		fi
+	done
+	echo "loads that failed: $refused"
+	assert_ge "loads that failed" 1 "$refused"
+	serve_and_mount 4.2
+	check_io
+}
+
+#@ kernel=debug cpus=2 ROUNDS=2
+#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=100 timeout=3600
+load_use_unload() {
+	local round
+
+	for ((round = 0; round < ROUNDS; round++)); do
+		serve_and_mount 4.2
+		check_io
+		umount "$MNT"
+		stop_nfsd
+		unload_module
+	done
+}
+
+#@ soak kernel=debug cpus=2 append=kmemleak=on device=rxe,siw timeout=1800
+nothing_leaks() {
+	local scenario
+
+	put "$DEBUG/kmemleak" scan=off
+	for scenario in injected_disconnects link_recreated allocations_fail; do
+		VERS=4.2 COUNT=10 ROUNDS=2 "$scenario"
+		unmount_nfs
+		stop_nfsd
+	done
+	unload_module
+	# An object is reported once it is five seconds old and two scans have found it unchanged.
+	sleep 5
+	put "$DEBUG/kmemleak" scan
+	put "$DEBUG/kmemleak" scan
+	assert_eq leaks "" "$(<"$DEBUG/kmemleak")"
+}
+
+milliseconds() {
+	echo $((${EPOCHREALTIME/./} / 1000))
+}
+
+# outage SECONDS BREAK MEND: print the milliseconds from the mending to the end of a waiting RPC.
+outage() {
+	local waiter mended
+
+	$2
+	stat -f "$MNT" >/dev/null &
+	waiter=$!
+	sleep "$1"
+	kill -0 "$waiter"
+	$3
+	mended=$(milliseconds)
+	wait "$waiter"
+	echo $(($(milliseconds) - mended))
+}
+
+# The clock counts instructions, so a busy host cannot change the result.
+#@ engine=icount device=rxe,siw
+resumes_promptly() {
+	local seconds way delay
+
+	serve_and_mount 3
+	for way in stop_nfsd:start_nfsd delete_link:add_link; do
+		for seconds in 0.2 1 3 10; do
+			delay=$(outage "$seconds" "${way%:*}" "${way#*:}")
+			echo "$delay ms after $seconds s of ${way%:*}"
+			((delay <= 2000))
+		done
+	done
+
+	trace_events rpcrdma:rpcrdma_closed
+	delay=$(outage 600 stop_nfsd start_nfsd)
+	echo "$delay ms after 600 s, and $(trace_count rpcrdma_closed) attempts"
+	traced rpcrdma_closed 10
+	assert_fails traced rpcrdma_closed 200
+}

@@ -1,0 +1,71 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# More work than there are credits, connections or memory for. It must wait, and never fail.
+
+# Print how many RPCs of the mount were sent more than once.
+retransmissions() {
+	mountstats | awk '$1 ~ /^[A-Z_]+:$/ && $3 > $2 { sum += $3 - $2 } END { print sum + 0 }'
+}
+
+#@ device=rxe,siw CREDITS=4 SIZE=1m
+#@ soak kernel=debug cpus=2 device=rxe,siw CREDITS=4,128,1024 SIZE=1m timeout=900
+#@ soak kernel=debug cpus=2 device=rxe,siw CREDITS=4 SIZE=1m append=ib_core.force_mr=1 timeout=900
+forty_processes() {
+	modprobe rpcrdma
+	put /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
+	put /proc/sys/sunrpc/rdma_slot_table_entries "$CREDITS"
+	serve_and_mount 3
+	fio --name=busy --directory="$MNT" --numjobs=40 --thread --size="$SIZE" --bs=1m --direct=1 \
+		--rw=write --verify=crc32c --verify_fatal=1 --verify_state_save=0 --group_reporting \
+		--eta=never --disable_lat=1 --disable_clat=1 --disable_slat=1
+	assert_ge READs 40 "$(op_count READ)"
+	assert_no_reconnect
+	assert_eq retransmissions 0 "$(retransmissions)"
+}
+
+# NFSv3, because version 4 would see that the addresses are one server, and share connections.
+#@ soak kernel=debug cpus=2 device=rxe,siw MOUNTS=10 timeout=900
+#@ soak memory=4096 MOUNTS=63 timeout=1800
+many_connections() {
+	local host
+
+	start_nfsd
+	for ((host = 10; host < 10 + MOUNTS; host++)); do
+		ip address add "192.0.2.$host/24" dev lab0
+		defer ip address delete "192.0.2.$host/24" dev lab0
+		mount_nfs 3 nconnect=16 "/tmp/$host" "192.0.2.$host"
+		# Calls go to each transport in turn, and the first one connects it.
+		stat -f "/tmp/$host"{,,,}{,,,} >/dev/null
+	done
+	check_io /tmp/10
+	check_io "/tmp/$((host - 1))"
+	assert_eq "transports that connected once" $((16 * MOUNTS)) \
+		"$(awk '$1 == "xprt:" && $5 == 1' /proc/self/mountstats | wc -l)"
+	assert_eq "connection ends" $((32 * MOUNTS)) \
+		"$(grep -cx 'state: established' /sys/kernel/debug/rpcrdma/connections)"
+}
+
+reclaimed_pages() {
+	awk '/^pgsteal_(kswapd|direct) / { sum += $2 } END { print sum }' /proc/vmstat
+}
+
+# A tmpfs takes all but 40 MiB, and twice that is written. The server is another guest, since
+# writing back to one's own memory would free none.
+#@ soak module=c-rust memory=512 timeout=900
+writeback_without_memory() {
+	local available before
+
+	serve_and_mount 4.2
+	random_file /tmp/block 1048577
+	available=$(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo)
+	mount -o remount,size=1G /tmp
+	fallocate -l $((available - 40960))KiB /tmp/ballast
+
+	before=$(reclaimed_pages)
+	cat /tmp/block{,,,}{,,,}{,,,,} >"$MNT/large"
+	assert_ge "pages reclaimed" $((before + 1)) "$(reclaimed_pages)"
+	assert_eq checksum "$(cat /tmp/block{,,,}{,,,}{,,,,} | cksum) $EXPORT/large" \
+		"$(on_server cksum "$EXPORT/large")"
+	assert_no_reconnect
+}
