@@ -67,6 +67,12 @@ mod suite {
         assert!(sink.holds(1)?);
         Ok(())
     }
+}
+
+/// Each of these makes dozens of connections.
+#[kunit_tests(slow_rpcrdma_faults)]
+mod sweeps {
+    use super::*;
 
     #[test]
     fn any_mapping_can_fail() -> Result {

@@ -50,7 +50,7 @@ pub(super) fn wait<T>(mut ready: impl FnMut() -> Option<T>) -> Result<T> {
     while time::now() < deadline {
         match ready() {
             Some(value) => return Ok(value),
-            None => fsleep(Delta::from_millis(1)),
+            None => fsleep(Delta::from_millis(10)),
         }
     }
     pr_err!("{}: the wait has timed out\n", Location::caller().line());

@@ -153,8 +153,9 @@ impl Machine {
             build::program_directory()
         );
         if self.kernel == Kernel::Debug {
-            // ACPI's interrupt routing takes half a minute under KASAN.
-            line += " pci=noacpi kunit.enable=1 kunit.filter_glob=none";
+            // ACPI's interrupt routing takes half a minute under KASAN, whose shadow memory also
+            // makes emulated page walks dear.
+            line += " pci=noacpi no5lvl kunit.enable=1 kunit.filter_glob=none";
         }
         for argument in &self.append {
             line += &format!(" {argument}");

@@ -5,8 +5,6 @@
 
 # shellcheck source=../harness/stress.sh
 source /src/tools/testing/guest/harness/stress.sh
-# shellcheck source=kunit.sh
-source /src/tools/testing/guest/tests/kunit.sh
 
 ADAPTER=/sys/kernel/debug/rpcrdma_test
 
@@ -51,9 +49,9 @@ use_profile() {
 	done
 }
 
-#@ kernel=debug cpus=2 VERS=4.2
-#@ kernel=debug cpus=2 device=siw VERS=3
-#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 SIZE=8m timeout=900
+#@ soak kernel=debug VERS=4.2
+#@ soak kernel=debug device=siw VERS=3
+#@ soak kernel=debug device=rxe,siw VERS=3,4.2 SIZE=8m timeout=900
 limit_profiles() {
 	local -a names=(mlx5 mlx4 bnxt_re irdma_e810)
 	local name
@@ -75,7 +73,7 @@ limit_profiles() {
 	assert_clean
 }
 
-#@ kernel=debug cpus=2
+#@ kernel=debug
 credits_are_clamped() {
 	serve_bouncing
 	use_profile irdma_x722
@@ -95,8 +93,8 @@ has_struck() {
 }
 
 # Each fault stays on for a moment, so that it meets the reconnection too.
-#@ kernel=debug cpus=2 VERS=4.2 ROUNDS=1
-#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1200
+#@ soak kernel=debug VERS=4.2 ROUNDS=1
+#@ soak kernel=debug device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1200
 device_faults() {
 	local fault round hits
 
@@ -117,9 +115,4 @@ device_faults() {
 	assert_ge connect_count $((2 * ROUNDS + 1)) "$(xprt_stat connect_count)"
 	umount "$MNT"
 	assert_clean
-}
-
-#@ kernel=debug cpus=2 device=siw ktap
-kunit_on_iwarp() {
-	suites
 }

@@ -33,7 +33,7 @@ by_mount() {
 	check_io
 }
 
-#@ module=c-rust
+#@ soak module=c-rust
 by_mount_over_ipv6() {
 	on_server start_nfsd
 	assert_eq "module before" none "$(loaded_module)"
@@ -42,7 +42,7 @@ by_mount_over_ipv6() {
 	check_io
 }
 
-#@
+#@ soak
 by_alias() {
 	local alias
 

@@ -84,7 +84,7 @@ after_the_link_is_recreated() {
 }
 
 #@ ktap module=rust,rust-c,c-rust
-#@ ktap kernel=debug cpus=2
+#@ ktap soak kernel=debug timeout=900
 #@ ktap soak device=siw module=rust,rust-c,c-rust
 offload_and_recall() {
 	mount_for_callbacks

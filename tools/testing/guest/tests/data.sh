@@ -4,12 +4,12 @@
 # Data crosses intact, in every NFS version and with either module at the other end.
 
 #@ module=rust,rust-c,c-rust VERS=3,4.0,4.1,4.2
-#@ kernel=debug cpus=2 VERS=3,4.2
-#@ kernel=debug module=rust-c VERS=4.1
-#@ kernel=debug module=c-rust VERS=4.0
-#@ device=siw module=rust VERS=3,4.2
-#@ device=siw module=rust-c,c-rust VERS=4.1
-#@ soak kernel=debug cpus=2 device=rxe,siw module=rust,rust-c,c-rust VERS=3,4.0,4.1,4.2
+#@ kernel=debug VERS=4.2
+#@ device=siw VERS=4.1
+#@ soak device=siw module=rust,rust-c,c-rust VERS=3,4.2
+#@ soak kernel=debug VERS=3,4.0,4.1
+#@ soak kernel=debug module=rust-c,c-rust VERS=3,4.0,4.1,4.2
+#@ soak kernel=debug cpus=2 device=siw VERS=3,4.2 timeout=900
 copy_and_verify() {
 	serve_and_mount "$VERS"
 	round_trip /src/tools/testing/lab 2500003
@@ -18,7 +18,7 @@ copy_and_verify() {
 }
 
 # The Linux client never asks for more than 1 MiB, but the server must still offer its 4 MiB.
-#@ BLOCK_SIZE=4194304
+#@ soak BLOCK_SIZE=4194304
 largest_block_size() {
 	serve_and_mount 4.2
 	grep -x 'rdma 4194304' /proc/sys/sunrpc/transports

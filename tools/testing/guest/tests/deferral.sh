@@ -18,8 +18,9 @@ resume_mountd() {
 	kill -CONT "$(pidof rpc.mountd)"
 }
 
-#@ module=rust,rust-c
-#@ kernel=debug cpus=2
+#@
+#@ soak module=rust-c
+#@ soak kernel=debug
 export_cache_flush() {
 	local size
 	local -a readers

@@ -176,7 +176,8 @@ listener_with_no_device() {
 	retry 10 eval "! grep -q no_device $RECORDS/listeners"
 }
 
-#@ device=rxe,siw
+#@
+#@ soak device=siw
 clean_unmount_logs_nothing() {
 	watch_log
 	serve_and_mount 4.2

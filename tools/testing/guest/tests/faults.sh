@@ -30,9 +30,9 @@ prepare_injection() {
 	done
 }
 
-#@ kernel=debug cpus=2 VERS=4.2 COUNT=10
-#@ kernel=debug cpus=2 device=siw VERS=3 COUNT=10
-#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 COUNT=500 timeout=1800
+#@ kernel=debug VERS=4.2 COUNT=5
+#@ soak kernel=debug device=siw VERS=3 COUNT=5
+#@ soak kernel=debug device=rxe,siw VERS=3,4.2 COUNT=500 timeout=1800
 injected_disconnects() {
 	prepare_injection
 	serve_and_mount "$VERS"
@@ -52,8 +52,8 @@ serve_on() {
 	end_grace
 }
 
-#@ kernel=debug cpus=2 ROUNDS=2
-#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=20 timeout=900
+#@ soak kernel=debug ROUNDS=2
+#@ soak kernel=debug device=rxe,siw ROUNDS=20 timeout=900
 link_recreated() {
 	local round
 
@@ -70,8 +70,8 @@ link_recreated() {
 	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
-#@ kernel=debug cpus=2 VERS=3 ROUNDS=2
-#@ soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1800
+#@ soak kernel=debug VERS=3 ROUNDS=2
+#@ soak kernel=debug device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1800
 nfsd_restarted() {
 	local round
 
@@ -87,7 +87,7 @@ nfsd_restarted() {
 }
 
 # rdma_cm reports a failover only if it changes the MAC address.
-#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=4 timeout=900
+#@ soak kernel=debug device=rxe,siw ROUNDS=4 timeout=900
 bond_fails_over() {
 	local round
 
@@ -152,8 +152,8 @@ release_calls() {
 	kill -CONT "$(pidof rpc.mountd)"
 }
 
-#@ kernel=debug cpus=2 SEC=sys ROUNDS=1
-#@ soak kernel=debug cpus=2 device=rxe,siw SEC=sys,krb5p ROUNDS=5 timeout=900
+#@ soak kernel=debug SEC=sys ROUNDS=1
+#@ soak kernel=debug device=rxe,siw SEC=sys,krb5p ROUNDS=5 timeout=900
 calls_given_up() {
 	local round lister
 
@@ -211,8 +211,8 @@ prepare_failslab() {
 }
 
 # A mount may fail while allocations do. One that exists must come through its reconnection.
-#@ kernel=debug cpus=2 ROUNDS=2
-#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=30 timeout=1800
+#@ soak kernel=debug ROUNDS=2
+#@ soak kernel=debug device=rxe,siw ROUNDS=30 timeout=1800
 allocations_fail() {
 	local round
 
@@ -237,7 +237,7 @@ allocations_fail() {
 }
 
 # The module's own allocations are the last of a load, so the failure moves back from the end.
-#@ soak kernel=debug cpus=2 ROUNDS=40 timeout=900
+#@ soak kernel=debug ROUNDS=40 timeout=900
 loading_fails() {
 	local round bytes refused=0 plenty=1000000000
 
@@ -267,8 +267,8 @@ loading_fails() {
 	check_io
 }
 
-#@ kernel=debug cpus=2 ROUNDS=2
-#@ soak kernel=debug cpus=2 device=rxe,siw ROUNDS=100 timeout=3600
+#@ soak kernel=debug ROUNDS=2
+#@ soak kernel=debug device=rxe,siw ROUNDS=100 timeout=3600
 load_use_unload() {
 	local round
 
@@ -281,7 +281,7 @@ load_use_unload() {
 	done
 }
 
-#@ soak kernel=debug cpus=2 append=kmemleak=on device=rxe,siw timeout=1800
+#@ soak kernel=debug append=kmemleak=on device=rxe,siw timeout=1800
 nothing_leaks() {
 	local scenario
 
@@ -319,7 +319,8 @@ outage() {
 }
 
 # The clock counts instructions, so a busy host cannot change the result.
-#@ engine=icount device=rxe,siw
+#@ engine=icount
+#@ soak engine=icount device=siw
 resumes_promptly() {
 	local seconds way delay
 

@@ -79,15 +79,17 @@ large_folios() {
 	cmp /tmp/folios "$MNT/folios"
 }
 
-#@ ktap module=rust,rust-c,c-rust
-#@ ktap soak kernel=debug cpus=2 device=rxe,siw
+#@ ktap
+#@ ktap soak module=rust-c,c-rust
+#@ ktap soak kernel=debug device=rxe,siw
 version_3() {
 	serve_and_mount 3
 	run_cases long_symlink large_directory large_acl assert_no_reconnect
 }
 
-#@ ktap module=rust,rust-c,c-rust
-#@ ktap soak kernel=debug cpus=2 device=rxe,siw
+#@ ktap
+#@ ktap soak module=rust-c,c-rust
+#@ ktap soak kernel=debug device=rxe,siw
 version_4() {
 	serve_and_mount 4.2
 	run_cases long_symlink large_directory large_xattr locks unaligned_and_mapped_buffers \
@@ -95,7 +97,7 @@ version_4() {
 }
 
 # A full tmpfs pushes pages out, and reading it brings them back.
-#@ module=c-rust memory=320
+#@ soak module=c-rust memory=320
 #@ soak kernel=debug cable memory=768 timeout=1200
 swap_over_nfs() {
 	local kibibytes copy

@@ -64,9 +64,9 @@ privacy() {
 	use_flavor krb5p
 }
 
-#@ ktap module=rust,rust-c,c-rust VERS=4.2
-#@ ktap VERS=3
-#@ ktap soak kernel=debug cpus=2 device=rxe,siw VERS=3,4.0,4.1,4.2
+#@ ktap module=rust-c,c-rust VERS=4.2
+#@ ktap soak VERS=3,4.2
+#@ ktap soak kernel=debug device=rxe,siw VERS=3,4.0,4.1,4.2
 flavors() {
 	on_both configure_realm
 	on_server start_kdc

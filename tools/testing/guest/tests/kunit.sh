@@ -7,10 +7,14 @@ select_suites() {
 	printf %s "$1" >/sys/module/kunit/parameters/filter_glob
 }
 
-#@ kernel=debug cpus=2 ktap
+#@ kernel=debug ktap SUITES=rpcrdma timeout=900
+#@ kernel=debug ktap soak device=siw SUITES=rpcrdma timeout=900
+#@ kernel=debug ktap soak cpus=2 device=rxe,siw SUITES=slow_rpcrdma timeout=2400
 suites() {
+	# modprobe is blocked for as long as they run.
+	override /proc/sys/kernel/hung_task_timeout_secs 0
 	defer select_suites none
-	select_suites 'rpcrdma_*'
+	select_suites "${SUITES}_*"
 	modprobe rpcrdma
-	cat /sys/kernel/debug/kunit/rpcrdma_*/results
+	cat /sys/kernel/debug/kunit/"$SUITES"_*/results
 }

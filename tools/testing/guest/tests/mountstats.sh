@@ -30,7 +30,8 @@ list_directory() {
 	ls "$MNT" >/dev/null
 }
 
-#@ module=rust,c-rust
+#@
+#@ soak module=c-rust
 fields() {
 	local field
 
@@ -54,7 +55,7 @@ fields() {
 }
 
 # The mountstats and nfsiostat tools parse the line by position.
-#@
+#@ soak
 tools() {
 	serve_and_mount 4.2
 	check_io

@@ -8,7 +8,8 @@ queue_pairs() {
 	rdma resource show qp link "$1" | grep -c 'type RC' || :
 }
 
-#@ module=rust,rust-c,c-rust
+#@
+#@ soak module=rust-c,c-rust
 ipv6_with_16_connections() {
 	serve_and_mount 4.2 proto=rdma6,port=20049,nconnect=16 "$MNT" "[$SERVER6]"
 	check_io
@@ -62,7 +63,7 @@ in_far() {
 }
 
 #@
-#@ soak kernel=debug cpus=2
+#@ soak kernel=debug
 client_in_a_namespace() {
 	ip netns add far
 	defer ip netns delete far

@@ -3,7 +3,6 @@
 #
 # Other projects' tests and decoders.
 
-#@ program=fsx@0.3.2 VERS=3,4.2 OPERATIONS=200
 #@ program=fsx@0.3.2 soak timeout=1200 VERS=3,4.0,4.1,4.2 OPERATIONS=10000
 file_system_exerciser() {
 	serve_and_mount "$VERS"

@@ -8,9 +8,11 @@ retransmissions() {
 	mountstats | awk '$1 ~ /^[A-Z_]+:$/ && $3 > $2 { sum += $3 - $2 } END { print sum + 0 }'
 }
 
-#@ device=rxe,siw CREDITS=4 SIZE=1m
-#@ soak kernel=debug cpus=2 device=rxe,siw CREDITS=4,128,1024 SIZE=1m timeout=900
-#@ soak kernel=debug cpus=2 device=rxe,siw CREDITS=4 SIZE=1m append=ib_core.force_mr=1 timeout=900
+#@ device=siw CREDITS=4 SIZE=1m
+#@ soak device=rxe,siw CREDITS=128,1024 SIZE=1m
+#@ soak CREDITS=4 SIZE=1m
+#@ soak kernel=debug device=rxe,siw CREDITS=4,128,1024 SIZE=1m timeout=900
+#@ soak kernel=debug device=rxe,siw CREDITS=4 SIZE=1m append=ib_core.force_mr=1 timeout=900
 forty_processes() {
 	modprobe rpcrdma
 	put /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
@@ -25,7 +27,7 @@ forty_processes() {
 }
 
 # NFSv3, because version 4 would see that the addresses are one server, and share connections.
-#@ soak kernel=debug cpus=2 device=rxe,siw MOUNTS=10 timeout=900
+#@ soak kernel=debug device=rxe,siw MOUNTS=10 timeout=900
 #@ soak memory=4096 MOUNTS=63 timeout=1800
 many_connections() {
 	local host

@@ -19,9 +19,10 @@ peer() {
 	rpcrdma-peer "$SERVER:20049" "$EXPORT" / "$@"
 }
 
-#@ program=rpcrdma-peer ktap READ=splice,vector,direct
-#@ program=rpcrdma-peer ktap device=siw READ=vector
-#@ program=rpcrdma-peer ktap soak kernel=debug cpus=2 device=rxe,siw READ=splice,vector,direct
+#@ program=rpcrdma-peer ktap READ=vector
+#@ program=rpcrdma-peer ktap soak READ=splice,direct
+#@ program=rpcrdma-peer ktap soak device=siw READ=vector
+#@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw READ=splice,vector,direct
 results() {
 	select_read_path "$READ"
 	serve_peer
@@ -30,19 +31,22 @@ results() {
 }
 
 #@ program=rpcrdma-peer ktap device=rxe,siw
-#@ program=rpcrdma-peer ktap soak kernel=debug cpus=2 device=rxe,siw
+#@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw
 legal_client() {
 	serve_peer
 	peer arguments connection
 }
 
-#@ program=rpcrdma-peer ktap kernel=debug cpus=2 device=rxe,siw
+#@ program=rpcrdma-peer ktap device=rxe,siw
+#@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw timeout=900
 broken_client() {
 	serve_peer
 	peer bad-headers bad-chunks overload
 }
 
-#@ program=rpcrdma-peer ktap kernel=debug cpus=2 device=rxe,siw
+#@ program=rpcrdma-peer ktap
+#@ program=rpcrdma-peer ktap soak device=siw
+#@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw timeout=900
 broken_server() {
 	serve_peer
 	peer bad-replies grants fencing callbacks

@@ -19,10 +19,10 @@ select_read_path() {
 	trace_events "nfsd:nfsd_read_$1"
 }
 
-#@ program=read-sweep module=rust,rust-c READ=vector,direct VERS=4.2
-#@ program=read-sweep module=rust READ=vector VERS=4.0
-#@ program=read-sweep module=c-rust READ=splice VERS=4.1
-#@ program=read-sweep kernel=debug cpus=2 READ=vector VERS=4.1
+#@ program=read-sweep READ=vector,direct VERS=4.2
+#@ program=read-sweep module=rust-c READ=vector VERS=4.1
+#@ program=read-sweep soak module=c-rust READ=splice VERS=4.1
+#@ program=read-sweep soak kernel=debug READ=vector VERS=4.1 timeout=1800
 #@ program=read-sweep soak module=rust,rust-c device=rxe,siw READ=vector,direct,splice VERS=3,4.0,4.1,4.2
 every_residue() {
 	local client server

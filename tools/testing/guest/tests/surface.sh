@@ -35,7 +35,7 @@ mount_error() {
 }
 
 # NFSv4 referrals try RDMA before TCP, so a refusal must come promptly.
-#@ module=rust,c-rust
+#@ module=c-rust
 refused_mount() {
 	local start
 

@@ -78,7 +78,8 @@ check_settings() {
 	umount "$MNT"
 }
 
-#@ device=rxe,siw
+#@
+#@ soak device=siw
 #@ soak module=rust-c,c-rust
 extreme_credits() {
 	local server client high=16384
@@ -98,7 +99,8 @@ extreme_credits() {
 }
 
 # A Send larger than the peer advertised overruns its Receive, and so ends the connection.
-#@ module=rust,rust-c,c-rust
+#@ module=rust-c,c-rust
+#@ soak
 inline_sizes() {
 	local sizes server read write
 

@@ -38,7 +38,7 @@ copy_by_callback() {
 # The extended attribute makes a Long Call, and the frozen file system holds up its Reply.
 cancel_an_rpc() {
 	fsfreeze --freeze "$EXPORT"
-	setfattr -n user.x -v "$(printf %20000s)" "$MNT" &
+	setfattr -n user.x -v "$(printf %20000s '')" "$MNT" &
 	retry 30 grep -q 'rtype=\*read list' "$TRACING/trace"
 	kill -KILL $!
 	wait $! || :
@@ -111,7 +111,7 @@ one_connection() {
 	assert_eq connections conn=2 "$(grep -o 'conn=[0-9]*' /tmp/trace | sort -u)"
 }
 
-#@ kernel=debug cpus=2
+#@ kernel=debug
 events_of_a_failing_device() {
 	local event knobs=/sys/kernel/debug/rpcrdma_test
 
