@@ -11,7 +11,7 @@
 set -eu
 
 name='((ib|rdma|rpc|svc|xdr|xprt)_[a-z_]*[a-z]|scatterlist|ctl_table|delayed_work)'
-value='\].* - ([0-9]+)usize\]$'
+value='\].* - ([0-9]+)usize\] ?$'
 
 tr -s ' \n' ' ' < "$1" | tr ';' '\n' | grep -v __bindgen | sed -En \
 	-e "s/.*\"Size of $name\" ?$value/static_assert(sizeof(struct \\1) == \\3);/p" \

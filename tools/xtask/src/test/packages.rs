@@ -21,7 +21,7 @@ pub const CHECKS: [Check; 5] = [
     Check::plain("packages/arm64/soak", |lab| on_source(lab, "arm64.sh")),
 ];
 
-const TOOLS: [&str; 4] = ["build-essential", "git", "lintian", "rpm"];
+const TOOLS: [&str; 5] = ["build-essential", "elfutils", "git", "lintian", "rpm"];
 
 fn script(name: &str) -> String {
     format!("/src/tools/xtask/packaging/{name}")
