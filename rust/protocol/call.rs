@@ -242,7 +242,12 @@ impl Offer {
     /// Checks the chunks that `reply` returns.
     pub fn accept<'a>(&self, reply: &Message<'a>) -> Result<Delivery<'a>, Fault> {
         let mut writes = reply.chunks.writes();
-        let placed = self.filled(ReplyRoute::WriteChunk, writes.next())?;
+        let echo = writes.next();
+        // Even an unused Write chunk comes back (4.3.2.2).
+        if echo.is_none() && self.route == ReplyRoute::WriteChunk {
+            return Err(Fault::NotOffered);
+        }
+        let placed = self.filled(ReplyRoute::WriteChunk, echo)?;
         let long = self.filled(ReplyRoute::ReplyChunk, reply.chunks.reply.map(|c| c.0))?;
         if writes.next().is_some() || !reply.chunks.reads.is_empty() {
             return Err(Fault::NotOffered);

@@ -301,14 +301,16 @@ fn a_reply_is_either_inline_or_in_the_reply_chunk() {
     check(long, returning(&[], Some(&[7]), false), refused);
 }
 
-/// RFC 8166 4.3.2.2 returns a needless chunk unused, and RFC 8267 6.4.1 returns it empty.
+/// RFC 8166 4.3.2.2 returns a needless chunk unused, and RFC 8267 6.4.1 returns it empty. Only a
+/// Reply chunk may be left out (RFC 8166 6.1).
 #[test]
-fn the_client_accepts_a_chunk_that_comes_back_unused_empty_or_not_at_all() {
+fn the_client_accepts_a_chunk_that_comes_back_unused_or_empty() {
     let (write, long) = (offer(ReplyRoute::WriteChunk), offer(ReplyRoute::ReplyChunk));
     let body = words(&[XID, REPLY]);
     let inline = Ok(Delivery::Inline(&body));
     for lengths in [Some(&[0, 0][..]), Some(&[]), None] {
-        check(write, returning(lengths.as_slice(), None, true), inline);
+        let echoed = lengths.map_or(Err(Fault::NotOffered), |_| inline);
+        check(write, returning(lengths.as_slice(), None, true), echoed);
         check(long, returning(&[], lengths, true), inline);
     }
 }
