@@ -73,7 +73,7 @@ limit_profiles() {
 	assert_clean
 }
 
-#@ kernel=debug
+#@ soak kernel=debug
 credits_are_clamped() {
 	serve_bouncing
 	use_profile irdma_x722

@@ -30,7 +30,7 @@ prepare_injection() {
 	done
 }
 
-#@ kernel=debug VERS=4.2 COUNT=5
+#@ soak kernel=debug VERS=4.2 COUNT=5
 #@ soak kernel=debug device=siw VERS=3 COUNT=5
 #@ soak kernel=debug device=rxe,siw VERS=3,4.2 COUNT=500 timeout=1800
 injected_disconnects() {

@@ -62,7 +62,7 @@ in_far() {
 		"source /src/tools/testing/guest/harness/lib.sh; ${*@Q}"
 }
 
-#@
+#@ soak
 #@ soak kernel=debug
 client_in_a_namespace() {
 	ip netns add far

@@ -37,7 +37,8 @@ legal_client() {
 	peer arguments connection
 }
 
-#@ program=rpcrdma-peer ktap device=rxe,siw
+#@ program=rpcrdma-peer ktap
+#@ program=rpcrdma-peer ktap soak device=siw
 #@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw timeout=900
 broken_client() {
 	serve_peer

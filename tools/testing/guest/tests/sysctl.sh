@@ -99,7 +99,8 @@ extreme_credits() {
 }
 
 # A Send larger than the peer advertised overruns its Receive, and so ends the connection.
-#@ module=rust-c,c-rust
+#@ module=rust-c
+#@ soak module=c-rust
 #@ soak
 inline_sizes() {
 	local sizes server read write

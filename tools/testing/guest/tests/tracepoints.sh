@@ -99,7 +99,7 @@ every_event() {
 }
 
 # The manual's command. Connection 1 is the client's end, and 2 the server's.
-#@
+#@ soak
 one_connection() {
 	[[ $MODULE == rust ]] || skip "the C module has other events"
 	serve_and_mount 3
@@ -111,7 +111,7 @@ one_connection() {
 	assert_eq connections conn=2 "$(grep -o 'conn=[0-9]*' /tmp/trace | sort -u)"
 }
 
-#@ kernel=debug
+#@ soak kernel=debug
 events_of_a_failing_device() {
 	local event knobs=/sys/kernel/debug/rpcrdma_test
 
