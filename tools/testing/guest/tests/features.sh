@@ -96,7 +96,8 @@ version_4() {
 		large_folios assert_no_reconnect
 }
 
-# A full tmpfs pushes pages out, and reading it brings them back.
+# A full tmpfs pushes pages out, and reading it brings them back. There may be a reconnect:
+# soft-RoCE answers an RDMA Read with "not ready" when it cannot allocate a packet.
 #@ soak module=c-rust memory=320
 #@ soak kernel=debug cable memory=768 timeout=1200
 swap_over_nfs() {
@@ -120,5 +121,4 @@ swap_over_nfs() {
 
 	rm /tmp/copy-*
 	swapoff "$MNT/swap"
-	assert_no_reconnect
 }
