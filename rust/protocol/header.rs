@@ -40,6 +40,8 @@ pub enum Fault {
     TooManyChunks,
     /// A Read chunk is unaligned, overlaps another or lies outside the message.
     Position,
+    /// A Read chunk holds an argument that has to stay inline.
+    Ineligible,
     /// There is no RPC Call or Reply, inline or in a chunk.
     NoMessage,
     /// The header's XID is not the RPC message's.
@@ -69,6 +71,7 @@ impl Fault {
             Self::TooManySegments => c"too_many_segments",
             Self::TooManyChunks => c"too_many_chunks",
             Self::Position => c"position",
+            Self::Ineligible => c"ineligible",
             Self::NoMessage => c"no_message",
             Self::XidMismatch => c"xid_mismatch",
             Self::CallTooLong => c"call_too_long",

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod backoff;
+pub mod binding;
 pub mod call;
 pub mod chunk;
 pub mod credits;

@@ -69,6 +69,11 @@ impl<'a> Reassembly<'a> {
         self.size
     }
 
+    /// What the Read chunks hold, but for the one at position zero.
+    pub fn payloads(&self) -> &[Payload] {
+        &self.payloads
+    }
+
     /// The payload, if the Call is an inline body with exactly one Read chunk.
     pub fn lone_payload(&self) -> Option<Payload> {
         match *self.payloads {

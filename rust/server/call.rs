@@ -6,6 +6,7 @@ use crate::{
     os::{memory::PAGE_SIZE, pages::PageArray, queue::Item},
     protocol::{
         header::{Fault, Incoming, Message},
+        message::Span,
         reassembly::Reassembly,
         rpc,
         xdr::Xid,
@@ -108,6 +109,19 @@ impl Call {
             Some(Incoming::Call(call)) => Ok(call),
             _ => Err(Fault::NoMessage),
         }
+    }
+
+    /// A word of the complete message, before its tail. `body` is what came inline.
+    pub(super) fn word(&self, body: Option<&[u8]>, offset: u32) -> Option<u32> {
+        let mut word = [0; 4];
+        match offset.checked_sub(self.form.pages().0) {
+            None => word = *body?.get(offset as usize..)?.first_chunk()?,
+            Some(start) => {
+                let mut memory = self.pages.as_ref()?.memory(Span { start, len: 4 }).ok()?;
+                memory.next()?.read(&mut word)?;
+            }
+        }
+        Some(u32::from_be_bytes(word))
     }
 
     /// Whether it must not overtake earlier Calls without limit.

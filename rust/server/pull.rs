@@ -19,6 +19,7 @@ use crate::{
         queue::{Item, Queue},
     },
     protocol::{
+        binding,
         header::Fault,
         message::Span,
         reassembly::{Origin, Reassembly},
@@ -73,12 +74,7 @@ impl Pages {
 }
 
 /// Pulls the chunks of `call`, after those of the Calls before it.
-pub(super) fn start(live: &Live<'_>, mut call: Context) {
-    let reads = call
-        .request
-        .header()
-        .map_or(0, |call| call.chunks.reads.entries().count());
-    call.request.overhead = reads.saturating_mul(live.read_overhead());
+pub(super) fn start(live: &Live<'_>, call: Context) {
     let (xid, (_, len)) = (call.request.xid, call.request.form.pages());
     live.handler().state.lock().pages.waiting.push_back(call);
     if advance(live, Reclaim::Never) {
@@ -157,8 +153,10 @@ fn advance(live: &Live<'_>, reclaim: Reclaim) -> bool {
 fn pull(live: &Live<'_>, mut call: Context, reclaim: Reclaim) -> Result<(), Context> {
     let request = &mut call.request;
     let built = allocate(live, request, reclaim).and_then(|()| {
+        let header = request.header().map_err(|_| EINVAL)?;
+        let reassembly = Reassembly::new(&header, u32::MAX).map_err(|_| EINVAL)?;
         let mut reads = live.reads(request.xid, reclaim)?;
-        pieces(request, |array, span, origin| {
+        pieces(request, &reassembly, |array, span, origin| {
             let Origin::Remote(from) = origin else {
                 return Ok(());
             };
@@ -206,9 +204,11 @@ fn allocate(live: &Live<'_>, call: &mut Call, reclaim: Reclaim) -> Result {
 }
 
 /// Visits the runs of the message that belong in the pages, with their places there.
-fn pieces(call: &Call, mut visit: impl FnMut(&PageArray, Span, Origin) -> Result) -> Result {
-    let header = call.header().map_err(|_| EINVAL)?;
-    let reassembly = Reassembly::new(&header, u32::MAX).map_err(|_| EINVAL)?;
+fn pieces(
+    call: &Call,
+    reassembly: &Reassembly<'_>,
+    mut visit: impl FnMut(&PageArray, Span, Origin) -> Result,
+) -> Result {
     let (array, (base, len)) = (call.pages.as_ref().ok_or(EINVAL)?, call.form.pages());
     reassembly.pieces(|span, origin| match span.start.checked_sub(base) {
         Some(start) if start < len => visit(array, Span { start, ..span }, origin),
@@ -225,10 +225,11 @@ pub(super) fn finish(live: &Live<'_>, mut call: Context) {
     live.handler().dispatch(call);
 }
 
-/// Fills the gaps between the chunks.
+/// Fills the gaps between the chunks, and checks what could not be checked with the header.
 fn complete(call: &Call) -> Result<(), Fault> {
-    let body = call.header()?.body;
-    let filled = pieces(call, |array, span, origin| {
+    let header = call.header()?;
+    let (body, reassembly) = (header.body, Reassembly::new(&header, u32::MAX)?);
+    let filled = pieces(call, &reassembly, |array, span, origin| {
         let source = match origin {
             Origin::Remote(_) => return Ok(()),
             Origin::Inline(from) => body.and_then(|body| body.get(from as usize..)),
@@ -238,22 +239,13 @@ fn complete(call: &Call) -> Result<(), Fault> {
         memory::scatter(source.ok_or(EINVAL)?, array.memory(span)?)
     });
     filled.map_err(|_| Fault::Position)?;
-    if body.is_some() {
-        return Ok(());
-    }
 
-    // The start of a Long Call could not be checked with its header.
-    let mut words = [0; 8];
-    let first = call
-        .pages
-        .as_ref()
-        .and_then(|array| array.memory(Span { start: 0, len: 8 }).ok()?.next());
-    first
-        .and_then(|memory| memory.read(&mut words).map(drop))
-        .ok_or(Fault::NoMessage)?;
-    match words.split_at(4) {
-        (xid, _) if xid != call.xid.0.to_be_bytes() => Err(Fault::XidMismatch),
-        (_, [0, 0, 0, 0]) => Ok(()),
+    let word = |offset| call.word(body, offset);
+    let is_eligible = |&payload| binding::is_eligible(payload, reassembly.size(), word);
+    match (word(0), word(4)) {
+        (xid, _) if xid != Some(call.xid.0) => Err(Fault::XidMismatch),
+        (_, Some(0)) if reassembly.payloads().iter().all(is_eligible) => Ok(()),
+        (_, Some(0)) => Err(Fault::Ineligible),
         _ => Err(Fault::NoMessage),
     }
 }

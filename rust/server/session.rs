@@ -118,8 +118,8 @@ fn grow(live: &Live<'_>, wanted: u32) {
     trace::svcrdma_grant(live.record(), state.grants.grant(), state.grants.receives());
 }
 
-/// Takes on a Call, which keeps its Receive until [`retire`].
-fn arrive(live: &Live<'_>, xid: Xid, form: Form, message: Received) {
+/// Takes on a Call with `reads` Read segments. It keeps its Receive until [`retire`].
+fn arrive(live: &Live<'_>, xid: Xid, form: Form, reads: usize, message: Received) {
     let mut state = live.handler().state.lock();
     let Some(mut call) = state.spare.pop_front() else {
         return live.fail(Cause::NoMemory);
@@ -139,7 +139,7 @@ fn arrive(live: &Live<'_>, xid: Xid, form: Form, message: Received) {
         message: Some(message),
         pages: None,
         charged: 0,
-        overhead: 0,
+        overhead: reads.saturating_mul(live.read_overhead()),
     };
     match form.pages() {
         (_, 0) if !(others_wait && call.request.is_sequenced()) => live.handler().dispatch(call),
@@ -175,27 +175,27 @@ impl Handler for Session {
 
     fn received(live: &Live<'_>, message: Received) {
         let (record, limit) = (live.record(), live.handler().limit.load(Relaxed));
-        let (xid, form) = match Incoming::parse(message.bytes()) {
+        let (xid, form, reads) = match Incoming::parse(message.bytes()) {
             Incoming::Call(call) => {
                 let (form, size) =
                     Form::of(&call, limit).unwrap_or_else(|fault| (Form::Faulty(fault), 0));
                 let inline = call.body.map_or(0, <[u8]>::len) as u32;
                 trace::svcrdma_decode_rqst(record, call.xid, call.credits, inline, size);
-                (call.xid, form)
+                (call.xid, form, call.chunks.reads.entries().count())
             }
             // A Reply to a callback has no chunks, so this is a Long Call that lacks its chunk.
             Incoming::Reply(reply) if reply.body.is_none() => {
-                (reply.xid, Form::Faulty(Fault::NoMessage))
+                (reply.xid, Form::Faulty(Fault::NoMessage), 0)
             }
             Incoming::Reply(reply) => return backchannel::answered(live, reply.xid, message),
             Incoming::Error(xid, _) => return backchannel::answered(live, xid, message),
-            Incoming::Invalid(xid, fault) => (xid, Form::Faulty(fault)),
+            Incoming::Invalid(xid, fault) => (xid, Form::Faulty(fault), 0),
             Incoming::Ignored(fault) => {
                 record.dropped(Xid::default(), fault);
                 return live.repost(message);
             }
         };
-        arrive(live, xid, form, message);
+        arrive(live, xid, form, reads, message);
     }
 
     fn read(live: &Live<'_>, call: Context) {

@@ -27,6 +27,7 @@ pub const CASES: &[Case] = &[
     case("overlapping-positions", "8166 3.4.5", Broken(overlapping_positions)),
     case("position-zero-in-msg", "8166 3.5.3", Broken(position_zero_in_msg)),
     case("nomsg-without-position-zero", "8166 4.2.4", Broken(nomsg_without_position_zero)),
+    case("ineligible-argument", "8166 6.1", Broken(ineligible_argument)),
     case("empty-long-call", "8166 4.2.4", Broken(empty_long_call)),
     case("read-lengths-overflow", "8166 8.1.4", Broken(read_lengths_overflow)),
     case("write-lengths-overflow", "8166 3.4.6", Broken(write_lengths_overflow)),
@@ -125,6 +126,21 @@ fn nomsg_without_position_zero(export: &Export, client: &mut Client) -> Result {
         call.header.procedure = NOMSG;
         call.inline.clear();
         rejected(client, &call).context(format!("{shape:?}"))?;
+    }
+    Ok(())
+}
+
+/// The file handle of a WRITE goes in a Read chunk.
+fn ineligible_argument(export: &Export, client: &mut Client) -> Result {
+    for version in VERSIONS {
+        for shape in [shape(), shape().long_call(1)] {
+            let mut rpc = Rpc::new(export, version, Write(0, 100));
+            let (handle, len) = (&export.scratch[..], export.scratch.len());
+            let at = rpc.call.bytes.windows(len).position(|part| part == handle);
+            rpc.call.items = Vec::from_iter(at.map(|at| at..at + len));
+            let call = client.prepare(rpc, &shape.read_chunk(1))?;
+            rejected(client, &call).context(format!("{version:?}"))?;
+        }
     }
     Ok(())
 }

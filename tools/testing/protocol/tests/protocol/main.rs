@@ -6,6 +6,7 @@
 //! `RPCRDMA_SOAK=N` runs N times as many seeds.
 
 mod backoff;
+mod binding;
 mod calls;
 mod credits;
 mod fuzz;
