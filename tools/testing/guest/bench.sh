@@ -22,33 +22,15 @@ serve() {
 	on_server start_nfsd
 }
 
-# The last byte of the server's address for each mount of 16 connections.
-hosts() {
-	seq 10 $((9 + CONNECTIONS / 16))
-}
-
-add_addresses() {
-	local host
-
-	for host in $(hosts); do
-		ip address add "192.0.2.$host/24" dev lab0
-		defer ip address delete "192.0.2.$host/24" dev lab0
-	done
-}
-
 mount_many() {
-	local host
-
-	for host in $(hosts); do
-		mount_nfs "$VERS" "nconnect=16${options:+,$options}" "/tmp/$host" "192.0.2.$host"
-		# Calls go to each transport in turn, and the first one connects it.
-		stat -f "/tmp/$host"{,,,}{,,,}{,} >/dev/null
-	done
+	connect_many "$CONNECTIONS" "$options"
 	assert_eq connections $((CONNECTIONS + 1)) \
 		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"
 }
 
 prepare() {
+	local files
+
 	serve
 	mount_nfs "$VERS" "$options"
 	on_both assert_module
@@ -56,10 +38,9 @@ prepare() {
 	cp /src/tools/testing/guest/bench.fio /tmp/global.fio
 	((CONNECTIONS > 1)) || return 0
 
-	on_server add_addresses
 	mount_many
-	sed -i -e "s|^filename=.*|filename=$(hosts | sed 's|.*|/tmp/&/bench|' | paste -sd:)|" \
-		-e 's/^size=/filesize=/' /tmp/global.fio
+	files=$(many_addresses "$CONNECTIONS" | sed 's|.*|/tmp/&/bench|' | paste -sd:)
+	sed -i -e "s|^filename=.*|filename=$files|" -e 's/^size=/filesize=/' /tmp/global.fio
 }
 
 # section NAME DIRECTION BYTES DEPTH OPERATIONS
@@ -163,7 +144,6 @@ memory() {
 
 	serve
 	mount_nfs "$VERS" "$options"
-	on_server add_addresses
 	server=$(on_server kernel_memory)
 	client=$(kernel_memory)
 	mount_many

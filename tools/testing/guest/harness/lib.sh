@@ -11,6 +11,8 @@ source /src/tools/testing/guest/harness/control.sh
 source /src/tools/testing/guest/harness/fixture.sh
 # shellcheck source=nfs.sh
 source /src/tools/testing/guest/harness/nfs.sh
+# shellcheck source=network.sh
+source /src/tools/testing/guest/harness/network.sh
 # shellcheck source=data.sh
 source /src/tools/testing/guest/harness/data.sh
 # shellcheck source=trace.sh

@@ -27,6 +27,15 @@ start_nfsd() {
 	end_grace
 }
 
+# serve_on ADDRESS: unlike a wildcard listener, this one belongs to a device.
+serve_on() {
+	export_directory
+	put /proc/fs/nfsd/max_block_size 1048576
+	nfsdctl listener "+rdma:$1:20049"
+	nfsdctl threads 8
+	end_grace
+}
+
 # Either grace period may have ended by itself.
 end_grace() {
 	put /proc/fs/nfsd/v4_end_grace Y 2>/dev/null || :

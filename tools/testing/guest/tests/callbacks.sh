@@ -92,6 +92,7 @@ offload_and_recall() {
 }
 
 #@ engine=icount timeout=600
+#@ soak engine=hurried module=rust-c,c-rust timeout=600
 after_35_idle_minutes() {
 	mount_for_callbacks
 	check_callbacks before

@@ -43,15 +43,6 @@ injected_disconnects() {
 	echo "connections: $(xprt_stat connect_count), bytes: $(bytes_moved)"
 }
 
-# serve_on ADDRESS: unlike a wildcard listener, this one belongs to a device.
-serve_on() {
-	export_directory
-	put /proc/fs/nfsd/max_block_size 1048576
-	nfsdctl listener "+rdma:$1:20049"
-	nfsdctl threads 8
-	end_grace
-}
-
 #@ soak kernel=debug ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=20 timeout=900
 link_recreated() {

@@ -26,25 +26,16 @@ forty_processes() {
 	assert_eq retransmissions 0 "$(retransmissions)"
 }
 
-# NFSv3, because version 4 would see that the addresses are one server, and share connections.
-#@ soak kernel=debug device=rxe,siw MOUNTS=10 timeout=900
-#@ soak memory=4096 MOUNTS=63 timeout=1800
+#@ soak kernel=debug device=rxe,siw CONNECTIONS=160 timeout=900
+#@ soak memory=4096 CONNECTIONS=1008 timeout=1800
 many_connections() {
-	local host
-
 	start_nfsd
-	for ((host = 10; host < 10 + MOUNTS; host++)); do
-		ip address add "192.0.2.$host/24" dev lab0
-		defer ip address delete "192.0.2.$host/24" dev lab0
-		mount_nfs 3 nconnect=16 "/tmp/$host" "192.0.2.$host"
-		# Calls go to each transport in turn, and the first one connects it.
-		stat -f "/tmp/$host"{,,,}{,,,} >/dev/null
-	done
-	check_io /tmp/10
-	check_io "/tmp/$((host - 1))"
-	assert_eq "transports that connected once" $((16 * MOUNTS)) \
+	connect_many "$CONNECTIONS"
+	check_io "/tmp/$(many_addresses "$CONNECTIONS" | sed -n 1p)"
+	check_io "/tmp/$(many_addresses "$CONNECTIONS" | tail -n 1)"
+	assert_eq "transports that connected once" "$CONNECTIONS" \
 		"$(awk '$1 == "xprt:" && $5 == 1' /proc/self/mountstats | wc -l)"
-	assert_eq "connection ends" $((32 * MOUNTS)) \
+	assert_eq "connection ends" $((2 * CONNECTIONS)) \
 		"$(grep -cx 'state: established' /sys/kernel/debug/rpcrdma/connections)"
 }
 

@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# More addresses, more connections, and a network namespace. All last until the test ends.
+
+# The address inside the namespace.
+FAR=203.0.113.2
+
+# add_address ADDRESS...
+add_address() {
+	local address
+
+	for address; do
+		ip address add "$address/24" dev lab0
+		defer ip address delete "$address/24" dev lab0
+	done
+}
+
+# many_addresses CONNECTIONS: print a server's address for every 16.
+many_addresses() {
+	seq -f 192.0.2.%g 10 $((9 + $1 / 16))
+}
+
+# connect_many CONNECTIONS [OPTIONS]: mount each of many_addresses on /tmp/ADDRESS. This is NFSv3,
+# because version 4 would see that the addresses are one server, and share connections.
+connect_many() {
+	local -a addresses
+	local address
+
+	mapfile -t addresses < <(many_addresses "$1")
+	on_server add_address "${addresses[@]}"
+	for address in "${addresses[@]}"; do
+		mount_nfs 3 "nconnect=16${2:+,$2}" "/tmp/$address" "$address"
+		# Calls go to each transport in turn, and the first one connects it.
+		stat -f "/tmp/$address"{,,,}{,,,} >/dev/null
+	done
+}
+
+# Make a namespace that has the address $FAR and a $DEVICE link, with this guest as its router.
+add_namespace() {
+	ip netns add far
+	defer ip -all netns delete
+	ip -batch - <<-EOF
+		link add near0 mtu 9000 type veth peer name far0 mtu 9000 netns far
+		address add 203.0.113.1/24 dev near0
+		link set near0 up
+	EOF
+	ip -netns far -batch - <<-EOF
+		address add $FAR/24 dev far0
+		link set far0 up
+		link set lo up
+		route add default via 203.0.113.1
+	EOF
+	override /proc/sys/net/ipv4/ip_forward 1
+	in_namespace add_link rdma1 far0
+}
+
+# route_to_namespace GUEST: reach the namespace in the other guest.
+route_to_namespace() {
+	ip route add "$FAR" via "$1"
+	defer ip route delete "$FAR"
+}
+
+# in_namespace COMMAND...: run a program or a function of the harness.
+in_namespace() {
+	nsenter --net=/run/netns/far bash -ec \
+		"source /src/tools/testing/guest/harness/lib.sh; ${*@Q}"
+}
+
+# Serve $EXPORT with NFSv4 from the namespace, as a container would.
+serve_in_namespace() {
+	export_directory
+	defer in_namespace unshare --mount sh -c 'mount -t nfsd nfsd /proc/fs/nfsd; rpc.nfsd 0'
+	in_namespace unshare --mount sh -ec 'mount -t nfsd nfsd /proc/fs/nfsd
+		rpc.mountd -N 3; rpc.nfsd -N 3 --grace-time 10 --rdma=20049 4'
+}
