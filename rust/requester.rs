@@ -5,7 +5,7 @@
 #![forbid(unsafe_code)]
 
 use crate::{
-    observe::{trace, Cause, Event},
+    observe::{trace, Age, Cause, Event},
     os::{alloc, memory::Reclaimed, wait::WaitQueue},
     protocol::{
         call::{Delivery, Offer},
@@ -36,7 +36,7 @@ struct Open {
     /// Whether its caller waits for the fence.
     awaited: bool,
     offer: Offer,
-    sent: Duration,
+    sent: Age,
 }
 
 /// The state of the credits.
@@ -58,7 +58,7 @@ pub(crate) enum Failure {
 pub(crate) struct Answer<'a> {
     pub(crate) xid: Xid,
     /// When the Call was sent.
-    pub(crate) sent: Duration,
+    pub(crate) sent: Age,
     pub(crate) credits: Credits,
     pub(crate) reply: Result<Delivery<'a>, Failure>,
 }
@@ -134,7 +134,7 @@ impl Requester {
         xid: Xid,
         batch: Ready<'_, H>,
         offer: Offer,
-        before: impl FnOnce(u32) -> Duration,
+        before: impl FnOnce(u32) -> Age,
     ) -> Result {
         let mut calls = self.calls.lock();
         let open = Open {

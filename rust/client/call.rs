@@ -43,7 +43,10 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
     let inline = header
         .frame(call.layout(), terms.send)
         .map_err(|_| EMSGSIZE)?;
-    let batch = batch.send(&Framed(&inline, &call), None)?;
+    let batch = match open {
+        0 => batch.send(&Framed(&inline, &call), None),
+        _ => batch.gather(&Framed(&inline, &call), None),
+    }?;
 
     describe(
         live,
@@ -60,9 +63,8 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
         route.exposed(call.layout()).start,
         reply_route,
     );
-    live.handler()
-        .statistics
-        .add(Field::CopiedOut, inline.body().size());
+    let copied = inline.body().size().saturating_sub(batch.uncopied());
+    live.handler().statistics.add(Field::CopiedOut, copied);
     agreed.requester.post(xid, batch, header.offer(), |open| {
         record.set(Stat::CreditsInUse, open);
         record.note(Event::Call, xid)

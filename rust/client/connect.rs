@@ -27,6 +27,9 @@ pub(super) const EXTRA_RECEIVES: u32 = CLIENT_CALLBACKS + 1;
 /// The pages of the largest RPC, which need not be aligned.
 const RPC_PAGES: u32 = (1 << 20) / PAGE_SIZE.get() + 1;
 
+/// How long the first Call may go unanswered before the server is prodded.
+const FIRST_TICK: Duration = Duration::from_millis(250);
+
 /// What earlier attempts mean for the next.
 #[derive(Clone, Copy, Default)]
 pub(super) struct History {
@@ -134,5 +137,6 @@ fn establish(
         inbound_reads: limits.inbound.get(),
         outbound_reads: 0,
     });
+    connection.wake(FIRST_TICK);
     Ok(())
 }

@@ -165,7 +165,12 @@ impl Handler for Session {
 
     fn tick(live: &Live<'_>, _idle: bool) -> Option<Waiting> {
         live.handler().agreed.as_ref()?.requester.tick(live);
-        (live.record().get(Stat::CreditsInUse) > 0).then_some(Waiting::Reply)
+        let waiting = live.record().get(Stat::CreditsInUse) > 0;
+        if waiting && live.record().get(Stat::BytesReceived) == 0 {
+            // If that fails, the next tick tries again.
+            let _ = live.prod();
+        }
+        waiting.then_some(Waiting::Reply)
     }
 
     fn failed(&self) {

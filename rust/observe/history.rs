@@ -3,11 +3,15 @@
 //! The latest events of a connection, and the spread of its latencies.
 
 use crate::protocol::xdr::Xid;
-use core::{fmt, time::Duration};
+use core::fmt;
 use kernel::sync::atomic::{Atomic, Relaxed};
 
 const EVENTS: usize = 16;
 const BUCKETS: usize = 26;
+
+/// Microseconds since a connection began.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Age(pub(super) u64);
 
 /// Something that happened to an RPC.
 #[derive(Clone, Copy)]
@@ -58,9 +62,9 @@ impl History {
         }
     }
 
-    pub(super) fn push(&self, age: Duration, event: Event, xid: Xid) {
+    pub(super) fn push(&self, age: Age, event: Event, xid: Xid) {
         if let Some(slot) = self.slots.get(self.next.fetch_add(1, Relaxed) % EVENTS) {
-            let packed = micros(age) << 4 | event as u64;
+            let packed = age.0 << 4 | event as u64;
             slot.when_and_what.store(packed, Relaxed);
             slot.xid.store(xid.0, Relaxed);
         }
@@ -94,8 +98,7 @@ impl Histogram {
         }
     }
 
-    pub(super) fn add(&self, latency: Duration) {
-        let micros = micros(latency);
+    pub(super) fn add(&self, micros: u64) {
         let index = u64::BITS.saturating_sub(micros.leading_zeros()) as usize;
         if let Some(bucket) = self.buckets.get(index).or(self.buckets.last()) {
             bucket.add(1, Relaxed);
@@ -113,9 +116,4 @@ impl fmt::Display for Histogram {
         }
         f.write_str("\n")
     }
-}
-
-fn micros(time: Duration) -> u64 {
-    let whole = time.as_secs().saturating_mul(1_000_000);
-    whole.saturating_add(time.subsec_micros().into())
 }

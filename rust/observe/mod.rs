@@ -10,7 +10,7 @@ pub(crate) mod trace;
 
 pub(crate) use self::{
     cause::{Cause, Waiting},
-    history::Event,
+    history::{Age, Event},
     record::{Agreement, DeviceName, Place, Record, Role, Stat},
     registry::{Listing, Registry, Tracked},
 };

@@ -3,7 +3,7 @@
 //! The record of one connection. It holds no payload, memory key or kernel address.
 
 use super::{
-    history::{Event, Histogram, History},
+    history::{Age, Event, Histogram, History},
     log, trace, Cause, Waiting,
 };
 use crate::{
@@ -13,7 +13,6 @@ use crate::{
 use core::{
     fmt::{self, Write},
     net::SocketAddr,
-    time::Duration,
 };
 use kernel::{
     prelude::*,
@@ -110,12 +109,13 @@ pub(crate) struct Record {
     id: u64,
     role: Role,
     peer: SocketAddr,
-    began: Duration,
+    /// Nanoseconds since boot.
+    began: u64,
     place: SetOnce<Place>,
     agreement: SetOnce<Agreement>,
     backchannel: SetOnce<()>,
     /// The first cause, and the age of the connection at that time.
-    end: SetOnce<(Cause, Duration)>,
+    end: SetOnce<(Cause, Age)>,
     stats: [Atomic<u64>; STAT_NAMES.len()],
     latency: Histogram,
     history: History,
@@ -133,7 +133,7 @@ impl Record {
             id: NEXT_ID.fetch_add(1, Relaxed),
             role,
             peer,
-            began: time::now(),
+            began: time::nanos(),
             place: SetOnce::new(),
             agreement: SetOnce::new(),
             backchannel: SetOnce::new(),
@@ -194,7 +194,7 @@ impl Record {
             (Cause::Oversized(_), Some(agreed)) => Cause::Oversized(agreed.terms.receive),
             _ => cause,
         };
-        self.end.populate((cause, self.age(time::now())))
+        self.end.populate((cause, self.age()))
     }
 
     pub(crate) fn get(&self, stat: Stat) -> u64 {
@@ -222,7 +222,8 @@ impl Record {
     }
 
     /// Counts `event` and puts it in the history. Returns the time.
-    pub(crate) fn note(&self, event: Event, xid: Xid) -> Duration {
+    #[inline(always)]
+    pub(crate) fn note(&self, event: Event, xid: Xid) -> Age {
         match event {
             Event::Call => self.count(Stat::Calls),
             Event::Reply => self.count(Stat::Replies),
@@ -234,15 +235,15 @@ impl Record {
             Event::QueueWait => self.count(Stat::SendQueueWaits),
             Event::MemoryWait => self.count(Stat::MemoryWaits),
         }
-        let now = time::now();
-        self.history.push(self.age(now), event, xid);
+        let now = self.age();
+        self.history.push(now, event, xid);
         now
     }
 
     /// The RPC whose Call was noted at `called` has its Reply.
-    pub(crate) fn replied(&self, xid: Xid, called: Duration) {
+    pub(crate) fn replied(&self, xid: Xid, called: Age) {
         let now = self.note(Event::Reply, xid);
-        self.latency.add(now.saturating_sub(called));
+        self.latency.add(now.0.saturating_sub(called.0));
     }
 
     /// A message is dropped without an answer.
@@ -295,8 +296,8 @@ impl Record {
         Name(self)
     }
 
-    fn age(&self, now: Duration) -> Duration {
-        now.saturating_sub(self.began)
+    fn age(&self) -> Age {
+        Age(time::nanos().saturating_sub(self.began) / 1000)
     }
 }
 
@@ -318,9 +319,9 @@ impl fmt::Display for Record {
             writeln!(f, "local: {}", place.local)?;
             writeln!(f, "device: {}\nport: {}", place.device, place.port)?;
         }
-        writeln!(f, "age_ms: {}", time::millis(self.age(time::now())))?;
+        writeln!(f, "age_ms: {}", self.age().0 / 1000)?;
         if let Some(&(cause, age)) = self.end.as_ref() {
-            writeln!(f, "lasted_ms: {}", time::millis(age))?;
+            writeln!(f, "lasted_ms: {}", age.0 / 1000)?;
             writeln!(f, "cause: {}\nreason: {cause}", text(cause.name()))?;
         }
         if let Some(agreed) = self.agreement.as_ref() {

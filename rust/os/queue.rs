@@ -152,7 +152,8 @@ impl<T> Extend<Item<T>> for Queue<T> {
 }
 
 impl<T> Drop for Queue<T> {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.drain().for_each(drop);
+        while self.pop_front().is_some() {}
     }
 }

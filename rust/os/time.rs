@@ -8,8 +8,13 @@ use kernel::time::{msecs_to_jiffies, Jiffies};
 
 /// The time since boot.
 pub(crate) fn now() -> Duration {
+    Duration::from_nanos(nanos())
+}
+
+/// The same in nanoseconds, which takes no division.
+pub(crate) fn nanos() -> u64 {
     // SAFETY: May be called in any context but NMI.
-    Duration::from_nanos(unsafe { bindings::ktime_get() }.unsigned_abs())
+    unsafe { bindings::ktime_get() }.unsigned_abs()
 }
 
 pub(crate) fn millis(time: Duration) -> u64 {

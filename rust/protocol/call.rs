@@ -169,11 +169,13 @@ impl CallHeader {
     }
 
     /// Joins the finished header to what is left of `call`.
+    #[inline(always)]
     pub fn frame(&self, call: Layout, threshold: SendThreshold) -> Result<Inline<&Self>, TooLong> {
         let body = self.call_route.remainder(call).ok_or(TooLong)?;
         Inline::new(self, body, threshold)
     }
 
+    #[inline(always)]
     fn emit_writable(&self, route: ReplyRoute, out: &mut impl FnMut(u32)) {
         out((self.reply_route == route).into());
         if self.reply_route == route {
@@ -240,6 +242,7 @@ impl Offer {
     };
 
     /// Checks the chunks that `reply` returns.
+    #[inline(always)]
     pub fn accept<'a>(&self, reply: &Message<'a>) -> Result<Delivery<'a>, Fault> {
         let mut writes = reply.chunks.writes();
         let echo = writes.next();

@@ -224,7 +224,22 @@ pub struct Chunks<'a> {
 }
 
 impl<'a> Chunks<'a> {
+    #[inline(always)]
     pub(super) fn parse(reader: &mut Reader<'a>) -> Result<Self, Fault> {
+        // Most headers have three empty lists.
+        let mut rest = *reader;
+        if (rest.hyper(), rest.word()) != (Some(0), Some(0)) {
+            return Self::parse_lists(reader);
+        }
+        *reader = rest;
+        Ok(Self {
+            reads: ReadList(Reader(&[])),
+            writes: Reader(&[]),
+            reply: None,
+        })
+    }
+
+    fn parse_lists(reader: &mut Reader<'a>) -> Result<Self, Fault> {
         let reads = ReadList::parse(reader)?;
         let writes = *reader;
         let (mut chunks, mut segments) = (MAX_CHUNKS, MAX_SEGMENTS);

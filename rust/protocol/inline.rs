@@ -44,6 +44,7 @@ pub struct Inline<H> {
 
 impl<H: Header> Inline<H> {
     /// Checks `header` plus `body` against the threshold that the two ends negotiated.
+    #[inline(always)]
     pub fn new(header: H, body: Remainder, threshold: SendThreshold) -> Result<Self, TooLong> {
         let header_size = header.size();
         let size = header_size.checked_add(body.size());

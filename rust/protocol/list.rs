@@ -7,7 +7,8 @@ use core::ops::Deref;
 /// Up to `N` values, held in place.
 #[derive(Clone, Copy, Debug)]
 pub struct List<T, const N: usize> {
-    items: [T; N],
+    /// `None` until the first value comes, so that an unused list costs nothing to make.
+    items: Option<[T; N]>,
     len: usize,
 }
 
@@ -15,19 +16,23 @@ pub struct List<T, const N: usize> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Full;
 
-impl<T: Copy + Default, const N: usize> Default for List<T, N> {
+impl<T, const N: usize> Default for List<T, N> {
     fn default() -> Self {
         Self {
-            items: [T::default(); N],
+            items: None,
             len: 0,
         }
     }
 }
 
-impl<T, const N: usize> List<T, N> {
+impl<T: Copy, const N: usize> List<T, N> {
     /// Appends `item`.
     pub fn push(&mut self, item: T) -> Result<(), Full> {
-        *self.items.get_mut(self.len).ok_or(Full)? = item;
+        *self
+            .items
+            .get_or_insert([item; N])
+            .get_mut(self.len)
+            .ok_or(Full)? = item;
         self.len = self.len.saturating_add(1);
         Ok(())
     }
@@ -37,6 +42,7 @@ impl<T, const N: usize> Deref for List<T, N> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.items.get(..self.len).unwrap_or_default()
+        let items = self.items.as_ref().and_then(|items| items.get(..self.len));
+        items.unwrap_or_default()
     }
 }

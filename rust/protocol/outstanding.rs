@@ -129,6 +129,7 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
     }
 
     /// The peer has answered `xid`. Only a Reply, not an error, brings a `grant`.
+    #[inline(always)]
     pub fn answer(&mut self, xid: Xid, grant: Option<u32>) -> Option<T> {
         let index = self.probe(xid);
         let entry = self.table.get_mut(index)?.take()?;

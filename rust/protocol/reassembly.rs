@@ -33,6 +33,7 @@ pub struct Reassembly<'a> {
 
 impl<'a> Reassembly<'a> {
     /// Checks the Read list of `call`, whose whole RPC message may take up to `limit` bytes.
+    #[inline(always)]
     pub fn new(call: &Message<'a>, limit: u32) -> Result<Self, Fault> {
         let reads = call.chunks.reads;
         let reduced = match call.body {

@@ -5,7 +5,7 @@
 use super::{
     chunk::{Chunks, Transfer, MAX_CHUNKS},
     header::{self, Fault, Message},
-    inline::{sealed::Emit, Inline},
+    inline::{sealed::Emit, Header, Inline, TooLong},
     message::{Layout, Payload, Remainder, Results},
     negotiate::SendThreshold,
     xdr::Xid,
@@ -52,6 +52,7 @@ pub struct ReplyPlan<'a> {
 
 impl<'a> ReplyPlan<'a> {
     /// Plans the answer to `call`, granting `credits`.
+    #[inline(always)]
     pub fn new(
         call: &Message<'a>,
         reply: Layout,
@@ -82,20 +83,19 @@ impl<'a> ReplyPlan<'a> {
             *placed = payload;
         }
 
-        let nothing = Remainder::default();
-        if let Ok(send) = Inline::new(header, remainder, threshold) {
-            let long = nothing;
-            return Ok(Self { send, long });
+        let mut long = Remainder::default();
+        if header.size().saturating_add(remainder.size()) > threshold.get() {
+            let room = call.chunks.reply.map_or(0, |chunk| chunk.0.capacity());
+            if remainder.size() > room {
+                return Err(Fault::ReplyTooLong);
+            }
+            header.long = Some(remainder.size());
+            long = core::mem::take(&mut remainder);
         }
-        let room = call.chunks.reply.map_or(0, |chunk| chunk.0.capacity());
-        if remainder.size() > room {
-            return Err(Fault::ReplyTooLong);
+        match Inline::new(header, remainder, threshold) {
+            Ok(send) => Ok(Self { send, long }),
+            Err(TooLong) => Err(Fault::ReplyTooLong),
         }
-        header.long = Some(remainder.size());
-        Ok(Self {
-            send: Inline::new(header, nothing, threshold).map_err(|_| Fault::ReplyTooLong)?,
-            long: remainder,
-        })
     }
 
     /// The payloads that go to Write chunks.

@@ -3,6 +3,7 @@
 //! One Call, from its Receive to its Reply.
 
 use crate::{
+    observe::Age,
     os::{memory::PAGE_SIZE, pages::PageArray, queue::Item},
     protocol::{
         header::{Fault, Incoming, Message},
@@ -14,7 +15,6 @@ use crate::{
     sunrpc::svc::{self, Arguments},
     verbs::Received,
 };
-use core::time::Duration;
 
 /// A boxed [`Call`]. There is one for each Receive, so none is allocated when a Call arrives.
 pub(super) type Context = Item<svc::Context<Call>>;
@@ -87,7 +87,7 @@ impl Form {
 #[derive(Default)]
 pub(crate) struct Call {
     pub(super) xid: Xid,
-    pub(super) arrived: Duration,
+    pub(super) arrived: Age,
     pub(super) form: Form,
     /// It holds the chunk lists until the Reply has been planned.
     pub(super) message: Option<Received>,

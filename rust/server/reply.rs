@@ -122,8 +122,8 @@ fn build<'a>(
         credits,
         session.terms.send,
     );
-    let plan = plan.map_err(Obstacle::Peer)?;
-    describe(live, call, credits, reply.layout(), &plan);
+    let plan = plan.as_ref().map_err(|&fault| Obstacle::Peer(fault))?;
+    describe(live, call, credits, reply.layout(), plan);
 
     let mut batch = live.batch(xid, Reclaim::Wait)?;
     for transfer in plan.transfers() {
@@ -145,7 +145,6 @@ fn build<'a>(
         .remote_invalidation
         .then(|| header.chunks.handle_to_invalidate());
     let (message, invalidate) = (Framed(plan.send(), reply), invalidate.flatten());
-    // On a busy connection a completion shares its wake-up with others, and costs less than a copy.
     Ok(match record.get(Stat::CreditsInUse) > 1 {
         true => batch.gather(&message, invalidate),
         false => batch.send(&message, invalidate),

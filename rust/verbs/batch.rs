@@ -33,6 +33,7 @@ struct Draft<'a, H: Handler> {
 }
 
 impl<'a, H: Handler> Draft<'a, H> {
+    #[inline(always)]
     fn new(live: &'a Live<'a, H>, tag: Xid, reclaim: Reclaim) -> Result<Self> {
         let mut chain = live.take_chain(reclaim)?;
         chain.begin(tag);
@@ -81,6 +82,7 @@ impl<'a, H: Handler> Draft<'a, H> {
         })
     }
 
+    #[inline(always)]
     fn post(&mut self, outcome: Outcome<H::Token>) {
         if let Some(mut chain) = self.chain.take() {
             chain.outcome = outcome;
@@ -111,6 +113,7 @@ pub(crate) struct Batch<'a, H: Handler>(Draft<'a, H>);
 
 impl<'a, H: Handler> Batch<'a, H> {
     /// Lets the peer read `memory`, or write it if it is writable, and reports its segments.
+    #[inline(always)]
     pub(crate) fn expose<'m, A: Access>(
         &mut self,
         memory: impl Iterator<Item = Memory<'m, A>>,
@@ -154,7 +157,8 @@ impl<'a, H: Handler> Batch<'a, H> {
     }
 
     /// As [`Batch::send`], but the device may take a long run of `message` from its own page. That
-    /// saves a copy and costs a completion, until which the page is held.
+    /// saves a copy and costs a completion, until which the page is held. It pays on a busy
+    /// connection, where the completion shares its wake-up with others.
     pub(crate) fn gather(
         self,
         message: &impl Outgoing,
@@ -164,6 +168,7 @@ impl<'a, H: Handler> Batch<'a, H> {
         self.finish(message, gather, invalidate)
     }
 
+    #[inline(always)]
     fn finish(
         mut self,
         message: &impl Outgoing,
@@ -183,6 +188,12 @@ impl<'a, H: Handler> Batch<'a, H> {
 pub(crate) struct Ready<'a, H: Handler>(Draft<'a, H>);
 
 impl<H: Handler> Ready<'_, H> {
+    /// The bytes that the device is to write or gather from where they lie.
+    pub(crate) fn uncopied(&self) -> u32 {
+        let chain = self.0.chain.as_ref();
+        chain.map_or(0, |chain| chain.scatter.size() as u32)
+    }
+
     /// Posts the batch, after earlier ones if they wait for room. Does not sleep.
     ///
     /// If the device refuses it, the connection fails.
@@ -282,6 +293,17 @@ impl<H: Handler> Live<'_, H> {
     /// Starts a batch of Reads that belongs to the transaction `tag`. Building it may sleep.
     pub(crate) fn reads(&self, tag: Xid, reclaim: Reclaim) -> Result<Reads<'_, H>> {
         Draft::new(self, tag, reclaim).map(Reads)
+    }
+
+    /// Makes an iWARP peer look at its socket, unseen by its user. siw overlooks what arrives while
+    /// it accepts a connection, until more comes.
+    pub(crate) fn prod(&self) -> Result {
+        if self.hardware.limits.iwarp {
+            let mut draft = Draft::new(self, Xid::default(), Reclaim::Never)?;
+            draft.extend(|chain, _| chain.empty_write(Reclaim::Never))?;
+            draft.post(Outcome::Nothing);
+        }
+        Ok(())
     }
 
     /// Builds the invalidation of `regions`, without sleeping.

@@ -188,6 +188,17 @@ impl<T> Chain<T> {
         Ok(())
     }
 
+    /// Adds a Write of no bytes. The peer does not check its key (RFC 5041 5.2), though some
+    /// adapters refuse zero.
+    pub(super) fn empty_write(&mut self, reclaim: Reclaim) -> Result {
+        let mut nowhere = Segment {
+            handle: 1,
+            ..Default::default()
+        };
+        let wr = Self::request(bindings::IB_WR_RDMA_WRITE, None);
+        self.rdma(wr, &mut nowhere, 0..0, reclaim)
+    }
+
     /// Adds a Read of the start of `remote` into the registered `sink`, which it invalidates.
     pub(super) fn read_into(
         &mut self,

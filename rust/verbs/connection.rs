@@ -106,11 +106,13 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Borrows the hardware, unless the connection has ended.
+    #[inline(always)]
     pub(crate) fn live(&self) -> Option<Live<'_, H>> {
         self.record.cause().is_none().then(|| self.enter())?
     }
 
     /// As [`Self::live`], but also while the queues drain.
+    #[inline(always)]
     pub(super) fn enter(&self) -> Option<Live<'_, H>> {
         Some(Live {
             _pass: self.gate.enter()?,

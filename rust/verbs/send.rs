@@ -258,7 +258,9 @@ impl<H: Handler> Live<'_, H> {
         chain.scatter.clear();
         let outcome = mem::replace(&mut chain.outcome, Outcome::Nothing);
         self.keep_chain(chain);
-        self.resume_fences();
+        if self.hardware.shape.loans > 0 {
+            self.resume_fences();
+        }
         match outcome {
             Outcome::Nothing => {}
             Outcome::Read(token) => H::read(self, token),

@@ -82,3 +82,15 @@ server_in_a_namespace() {
 	assert_eq "threads outside the namespace" 0 "$(on_server cat /proc/fs/nfsd/threads)"
 	assert_no_reconnect
 }
+
+# Now and then siw overlooks a Send that arrives while it accepts the connection.
+#@ soak device=siw module=c-rust
+first_call_is_answered() {
+	local round
+
+	serve_and_mount 3
+	for round in {1..200}; do
+		force_reconnect
+		timeout 10 stat -f "$MNT" >/dev/null || fail "no answer on connection $round"
+	done
+}
