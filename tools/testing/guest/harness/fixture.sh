@@ -54,7 +54,7 @@ delete_link() {
 loaded_module() {
 	if [[ ! -d /sys/module/rpcrdma ]]; then
 		echo none
-	elif [[ -d /sys/kernel/debug/rpcrdma ]]; then
+	elif [[ -d $RECORDS ]]; then
 		echo rust
 	else
 		echo c
@@ -68,7 +68,7 @@ assert_module() {
 
 # Transports drop their references to the module some time after their last user has gone.
 unload_module() {
-	[[ -d /sys/module/rpcrdma ]] || return 0
+	[[ -e /sys/module/rpcrdma/refcnt ]] || return 0
 	assert_module
 	retry 30 grep -qx 0 /sys/module/rpcrdma/refcnt
 	rmmod rpcrdma

@@ -17,3 +17,5 @@ source /src/tools/testing/guest/harness/network.sh
 source /src/tools/testing/guest/harness/data.sh
 # shellcheck source=trace.sh
 source /src/tools/testing/guest/harness/trace.sh
+# shellcheck source=records.sh
+source /src/tools/testing/guest/harness/records.sh

@@ -39,7 +39,7 @@ connect_many() {
 # Make a namespace that has the address $FAR and a $DEVICE link, with this guest as its router.
 add_namespace() {
 	ip netns add far
-	defer ip -all netns delete
+	defer delete_namespace
 	ip -batch - <<-EOF
 		link add near0 mtu 9000 type veth peer name far0 mtu 9000 netns far
 		address add 203.0.113.1/24 dev near0
@@ -53,6 +53,14 @@ add_namespace() {
 	EOF
 	override /proc/sys/net/ipv4/ip_forward 1
 	in_namespace add_link rdma1 far0
+}
+
+# End the namespace's processes, and with them its nfsd. Its link goes when nothing holds it.
+delete_namespace() {
+	[[ -e /run/netns/far ]] || return 0
+	ip netns pids far | xargs -r kill -KILL
+	ip netns delete far
+	retry 60 test ! -e /sys/class/net/near0
 }
 
 # route_to_namespace GUEST: reach the namespace in the other guest.
@@ -70,7 +78,6 @@ in_namespace() {
 # Serve $EXPORT with NFSv4 from the namespace, as a container would.
 serve_in_namespace() {
 	export_directory
-	defer in_namespace unshare --mount sh -c 'mount -t nfsd nfsd /proc/fs/nfsd; rpc.nfsd 0'
 	in_namespace unshare --mount sh -ec 'mount -t nfsd nfsd /proc/fs/nfsd
 		rpc.mountd -N 3; rpc.nfsd -N 3 --grace-time 10 --rdma=20049 4'
 }

@@ -6,8 +6,6 @@
 # shellcheck source=peer.sh
 source /src/tools/testing/guest/tests/peer.sh
 
-RECORDS=/sys/kernel/debug/rpcrdma
-
 # The first step of a test. The C module has nothing to say.
 watch_log() {
 	[[ $MODULE == rust ]] || skip "the C module keeps no records"
@@ -26,12 +24,6 @@ logged() {
 logged_once() {
 	retry 60 logged "$1"
 	assert_eq "lines that match '$1'" 1 "$(module_log | grep -cE "$1")"
-}
-
-# field FILE ROLE KEY: a field of each of one role's records.
-field() {
-	awk -v role="$2" -v key="$3:" '$1 == "role:" { ours = $2 == role }
-		ours && $1 == key { print $2 }' "$RECORDS/$1"
 }
 
 no_connections() {

@@ -3,12 +3,6 @@
 #
 # The properties that make the module fast, as its own records count them.
 
-# total KEY: the sum of a field over both ends.
-total() {
-	awk -v key="$1:" '$1 == key { sum += $2 } END { print sum }' \
-		/sys/kernel/debug/rpcrdma/connections
-}
-
 # transfer BYTES: 4 direct writes and 4 direct reads.
 transfer() {
 	dd if=/dev/zero of="$MNT/file" bs="$1" count=4 oflag=direct conv=notrunc status=none

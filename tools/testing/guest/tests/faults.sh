@@ -43,7 +43,7 @@ injected_disconnects() {
 	echo "connections: $(xprt_stat connect_count), bytes: $(bytes_moved)"
 }
 
-#@ soak kernel=debug ROUNDS=2
+#@ ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=20 timeout=900
 link_recreated() {
 	local round
@@ -53,7 +53,7 @@ link_recreated() {
 	start_load
 	for ((round = 0; round < ROUNDS; round++)); do
 		delete_link
-		retry 30 grep -qx 'state: no_device' "$DEBUG/rpcrdma/listeners"
+		retry 30 grep -qx 'state: no_device' "$RECORDS/listeners"
 		add_link
 		await_progress
 	done
@@ -61,7 +61,7 @@ link_recreated() {
 	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
-#@ soak kernel=debug VERS=3 ROUNDS=2
+#@ VERS=3 ROUNDS=2
 #@ soak kernel=debug device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1800
 nfsd_restarted() {
 	local round
@@ -78,6 +78,7 @@ nfsd_restarted() {
 }
 
 # rdma_cm reports a failover only if it changes the MAC address.
+#@ ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=4 timeout=900
 bond_fails_over() {
 	local round
@@ -104,10 +105,32 @@ bond_fails_over() {
 		await_progress
 	done
 	stop_load
-	grep -x 'cause: address_changed' "$DEBUG/rpcrdma/closed"
+	grep -x 'cause: address_changed' "$RECORDS/closed"
+}
+
+# The server's container is ended and deleted under load, and another takes its place.
+#@ cable ROUNDS=1
+#@ soak kernel=debug cable device=rxe,siw ROUNDS=3 timeout=900
+namespace_deleted() {
+	local round
+
+	on_server add_namespace
+	route_to_namespace "$SERVER"
+	on_server serve_in_namespace
+	mount_nfs 4.2 "" "$MNT" "$FAR"
+	start_load
+	for ((round = 0; round < ROUNDS; round++)); do
+		on_server delete_namespace
+		on_server add_namespace
+		on_server serve_in_namespace
+		await_progress
+	done
+	stop_load
+	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
 # Soft-RoCE is left out: it warns under packet loss, with the C module too.
+#@ cable device=siw
 #@ soak kernel=debug cable device=siw timeout=900
 loss_and_outage() {
 	serve_and_mount 4.2
@@ -122,15 +145,9 @@ loss_and_outage() {
 	stop_load
 }
 
-# Print how many memory regions are open to the server.
-regions_in_use() {
-	awk '$1 == "role:" { role = $2 } role == "client" && $1 == "mrs_in_use:" { sum += $2 }
-		END { print sum + 0 }' "$DEBUG/rpcrdma/connections"
-}
-
-# has_regions OPERATOR COUNT
+# has_regions OPERATOR COUNT: compare the memory regions that are open to the server.
 has_regions() {
-	test "$(regions_in_use)" "$@"
+	test "$(total mrs_in_use client)" "$@"
 }
 
 # nfsd holds every Call while mountd is stopped. Afterwards it uses the chunks that they offered.
@@ -143,7 +160,8 @@ release_calls() {
 	kill -CONT "$(pidof rpc.mountd)"
 }
 
-#@ soak kernel=debug SEC=sys ROUNDS=1
+#@ SEC=sys ROUNDS=1
+#@ soak SEC=krb5p ROUNDS=1
 #@ soak kernel=debug device=rxe,siw SEC=sys,krb5p ROUNDS=5 timeout=900
 calls_given_up() {
 	local round lister
@@ -258,7 +276,7 @@ loading_fails() {
 	check_io
 }
 
-#@ soak kernel=debug ROUNDS=2
+#@ ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=100 timeout=3600
 load_use_unload() {
 	local round

@@ -36,7 +36,7 @@ many_connections() {
 	assert_eq "transports that connected once" "$CONNECTIONS" \
 		"$(awk '$1 == "xprt:" && $5 == 1' /proc/self/mountstats | wc -l)"
 	assert_eq "connection ends" $((2 * CONNECTIONS)) \
-		"$(grep -cx 'state: established' /sys/kernel/debug/rpcrdma/connections)"
+		"$(grep -cx 'state: established' "$RECORDS/connections")"
 }
 
 reclaimed_pages() {

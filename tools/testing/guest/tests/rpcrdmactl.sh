@@ -43,7 +43,7 @@ knows_and_documents_every_field() {
 
 	holds 'all(.connections[], .listeners[]; .other == {})' list --all
 	manual=$(</src/Documentation/records.rst)
-	cut -s -d: -f1 /sys/kernel/debug/rpcrdma/* | sort -u | while read -r key; do
+	cut -s -d: -f1 "$RECORDS"/* | sort -u | while read -r key; do
 		[[ $manual == *"\`\`$key\`\`"* ]] || fail "records.rst lacks $key"
 	done
 }
