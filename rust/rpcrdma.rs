@@ -57,7 +57,7 @@ impl kernel::Module for RpcRdma {
         // SAFETY: A module is initialised once. Only transports use these two, and the classes
         // come later and go earlier.
         let (_registry, _workqueue) =
-            unsafe { (observe::Registry::new()?, os::work::Workqueue::new()?) };
+            unsafe { (observe::Registry::new(), os::work::Workqueue::new()?) };
         let _devices = verbs::Devices::register()?;
         let counters = settings::Counters::new()?;
         let _settings = settings::Settings::register(&counters)?;

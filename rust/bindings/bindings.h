@@ -4,6 +4,7 @@
 #ifndef RPCRDMA_BINDINGS_H
 #define RPCRDMA_BINDINGS_H
 
+#include <linux/debugfs.h>
 #include <linux/highmem.h>
 #include <linux/module.h>
 #include <linux/percpu_counter.h>
@@ -68,6 +69,12 @@ static inline bool rpcrdma_ratelimit(void)
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 	return ___ratelimit(&state, KBUILD_MODNAME);
+}
+
+static inline void rpcrdma_debugfs_create_file(const char *name, struct dentry *parent, void *data,
+					       const struct file_operations *fops)
+{
+	debugfs_create_file(name, 0400, parent, data, fops);
 }
 
 static inline struct workqueue_struct *rpcrdma_alloc_workqueue(void)

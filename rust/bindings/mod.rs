@@ -16,7 +16,7 @@
     unsafe_op_in_unsafe_fn
 )]
 
-use kernel::bindings::{lock_class_key, module, seq_file, tracepoint};
+use kernel::bindings::{file_operations, lock_class_key, module, seq_file, tracepoint};
 
 type __kernel_size_t = usize;
 type __kernel_ssize_t = isize;

@@ -3,10 +3,12 @@
 //! The records of all connections and listeners, and the files in debugfs that show them.
 
 use super::{trace, Cause, Record, Role};
-use crate::os::alloc;
+use crate::os::{
+    alloc,
+    debugfs::{Directory, Show},
+};
 use core::{fmt, net::SocketAddr, ops::Deref};
 use kernel::{
-    debugfs::Scope,
     prelude::*,
     sync::{
         atomic::{AtomicFlag, Relaxed},
@@ -40,8 +42,16 @@ kernel::sync::global_lock! {
 
 /// The directory `/sys/kernel/debug/rpcrdma`.
 pub(crate) struct Registry {
-    _files: Pin<KBox<Scope<()>>>,
+    _files: Directory,
 }
+
+const FILES: &[(&CStr, Show)] = &[
+    (c"listeners", show_listeners),
+    (c"connections", |f| show(RECORDS.lock().open.iter(), f)),
+    (c"closed", |f| {
+        show(RECORDS.lock().closed.iter().flatten(), f)
+    }),
+];
 
 impl Registry {
     /// Sets the registry up.
@@ -49,20 +59,11 @@ impl Registry {
     /// # Safety
     ///
     /// Must be called once, before any [`Tracked`] or [`Listing`] is made.
-    pub(crate) unsafe fn new() -> Result<Self> {
+    pub(crate) unsafe fn new() -> Self {
         // SAFETY: By the contract above, this is the only call and nobody has taken the lock.
         unsafe { RECORDS.init() };
-        let files = Scope::dir((), c"rpcrdma", |data, dir| {
-            dir.read_callback_file(c"listeners", data, &show_listeners);
-            dir.read_callback_file(c"connections", data, &|(), f| {
-                show(RECORDS.lock().open.iter(), f)
-            });
-            dir.read_callback_file(c"closed", data, &|(), f| {
-                show(RECORDS.lock().closed.iter().flatten(), f)
-            });
-        });
-        let _files = KBox::pin_init(files, GFP_KERNEL)?;
-        Ok(Self { _files })
+        let _files = Directory::new(c"rpcrdma", FILES);
+        Self { _files }
     }
 }
 
@@ -82,7 +83,7 @@ fn show<'a>(
     records.try_for_each(|record| writeln!(f, "{}", **record))
 }
 
-fn show_listeners((): &(), f: &mut fmt::Formatter<'_>) -> fmt::Result {
+fn show_listeners(f: &mut fmt::Formatter<'_>) -> fmt::Result {
     RECORDS.lock().listeners.iter().try_for_each(|listener| {
         let state = match listener.bound.load(Relaxed) {
             true => "listening",

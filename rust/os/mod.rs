@@ -3,6 +3,7 @@
 //! What the `kernel` crate lacks.
 
 pub(crate) mod alloc;
+pub(crate) mod debugfs;
 pub(crate) mod gate;
 pub(crate) mod memory;
 pub(crate) mod net;

@@ -184,3 +184,11 @@ clean_unmount_logs_nothing() {
 	# An empty log proves little unless a failure would have been in it.
 	nothing_listens
 }
+
+#@
+an_open_record_holds_the_module() {
+	watch_log
+	modprobe rpcrdma
+	assert_fails rmmod rpcrdma 5<"$RECORDS/connections"
+	unload_module
+}

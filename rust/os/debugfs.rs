@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Read-only files in debugfs that hold the module while they are open.
+//!
+//! Those of `kernel::debugfs` do not, so closing one after an unload would read freed text.
+
+use super::this_module;
+use crate::bindings;
+use core::{fmt, ptr};
+use kernel::{bindings as c, prelude::*, seq_file::SeqFile};
+
+/// Writes the contents of a file.
+pub(crate) type Show = fn(&mut fmt::Formatter<'_>) -> fmt::Result;
+
+/// A directory. As usual in debugfs, failing to make it or a file is no error.
+///
+/// # Invariants
+///
+/// Owns what `debugfs_create_dir` returned.
+pub(crate) struct Directory(*mut bindings::dentry);
+
+// SAFETY: Any thread may remove the directory.
+unsafe impl Send for Directory {}
+// SAFETY: A shared directory offers nothing.
+unsafe impl Sync for Directory {}
+
+impl Directory {
+    pub(crate) fn new(name: &CStr, files: &'static [(&CStr, Show)]) -> Self {
+        // SAFETY: The name is copied.
+        let directory =
+            unsafe { bindings::debugfs_create_dir(name.as_char_ptr(), ptr::null_mut()) };
+        for (name, show) in files {
+            let (name, show) = (name.as_char_ptr(), ptr::from_ref(show).cast_mut().cast());
+            // SAFETY: The name is copied, and the parent may be an error. The operations are
+            // static, and take the data for the static `Show` that it is.
+            unsafe { bindings::rpcrdma_debugfs_create_file(name, directory, show, OPERATIONS) };
+        }
+        Self(directory)
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // SAFETY: The directory is owned, or an error, which is ignored.
+        unsafe { bindings::debugfs_remove(self.0) };
+    }
+}
+
+const OPERATIONS: &c::file_operations = &c::file_operations {
+    owner: this_module(),
+    open: Some(open),
+    read: Some(c::seq_read),
+    llseek: Some(c::seq_lseek),
+    release: Some(c::single_release),
+    ..pin_init::zeroed()
+};
+
+/// # Safety
+///
+/// Only for the operations of a file whose data is a static [`Show`].
+unsafe extern "C" fn open(inode: *mut c::inode, file: *mut c::file) -> c_int {
+    // SAFETY: The caller holds the inode and the file, and the data suits `print`.
+    unsafe { c::single_open(file, Some(print), (*inode).i_private) }
+}
+
+/// # Safety
+///
+/// Only for a file that [`open`] has opened.
+unsafe extern "C" fn print(file: *mut c::seq_file, _: *mut c_void) -> c_int {
+    struct Contents(Show);
+
+    impl fmt::Display for Contents {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0(f)
+        }
+    }
+
+    // SAFETY: The caller holds the file's lock, and its data is a static `Show`.
+    let (file, show) = unsafe { (SeqFile::from_raw(file), *(*file).private.cast::<Show>()) };
+    file.call_printf(format_args!("{}", Contents(show)));
+    0
+}
