@@ -27,7 +27,8 @@ pub fn is_sequenced(call: &[u8]) -> bool {
 
 /// Whether `head` holds a whole Call header, and only plain arguments follow it.
 ///
-/// sunrpc's GSS code takes the header for contiguous, and a token for lying before the tail.
+/// sunrpc's GSS code takes the header for contiguous, and in some releases a head for no longer
+/// than a page.
 pub fn precedes_plain_arguments(head: &[u8]) -> bool {
     let plain = || {
         let mut reader = credential(head)?;

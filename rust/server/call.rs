@@ -22,7 +22,7 @@ pub(super) type Context = Item<svc::Context<Call>>;
 /// Where the RPC message is, once it is complete.
 #[derive(Clone, Copy)]
 pub(super) enum Form {
-    /// The last `body` bytes of the Receive, with `paged` bytes of pages put in at `position`.
+    /// The first `position` of the last `body` bytes of the Receive, then `paged` bytes of pages.
     Split {
         body: usize,
         position: u32,
@@ -45,20 +45,18 @@ impl Form {
     pub(super) fn of(call: &Message<'_>, limit: u32) -> Result<(Self, u32), Fault> {
         let reassembly = Reassembly::new(call, limit)?;
         let size = reassembly.size();
-        let (position, paged) = match reassembly.lone_payload() {
-            Some(payload) => (payload.position().get(), payload.length().padded().get()),
-            None if call.chunks.reads.is_empty() => (size, 0),
+        let position = match reassembly.lone_payload() {
+            Some(payload) if payload.length().get() > 0 => payload.position().get(),
+            // nfsd expects all of a Call without pages in the head.
+            Some(_) => size,
+            None if call.chunks.reads.is_empty() => size,
             None => return Ok((Self::Paged(size), size)),
         };
-        let body = call.body.unwrap_or_default();
-        // nfsd expects all of a Call without pages in the head.
-        let position = if paged == 0 { size } else { position };
-        let (head, tail) = body
-            .split_at_checked(position as usize)
-            .ok_or(Fault::Position)?;
-        // nfsd takes what a symlink's target lacks in the head from the first page, used or not.
-        let filled = tail.is_empty() || paged >= PAGE_SIZE.get();
-        if paged > 0 && !(filled && rpc::precedes_plain_arguments(head)) {
+        // What follows a chunk goes in the pages too. Parts of nfsd overlook a tail, and read on
+        // beyond the pages instead.
+        let (body, paged) = (call.body.unwrap_or_default(), size.saturating_sub(position));
+        let head = body.get(..position as usize).ok_or(Fault::Position)?;
+        if (paged > 0 || position > PAGE_SIZE.get()) && !rpc::precedes_plain_arguments(head) {
             return Ok((Self::Paged(size), size));
         }
         let body = body.len();
@@ -111,7 +109,7 @@ impl Call {
         }
     }
 
-    /// A word of the complete message, before its tail. `body` is what came inline.
+    /// A word of the complete message. `body` is what came inline.
     pub(super) fn word(&self, body: Option<&[u8]>, offset: u32) -> Option<u32> {
         let mut word = [0; 4];
         match offset.checked_sub(self.form.pages().0) {
@@ -142,8 +140,8 @@ impl svc::Request for Call {
             } => {
                 let bytes = self.message.as_mut()?.bytes_mut();
                 let (_, body) = bytes.split_at_mut_checked(bytes.len().checked_sub(body)?)?;
-                let (head, tail) = body.split_at_mut_checked(position as usize)?;
-                Some(Arguments::Parts(head, pages, paged, tail))
+                let head = body.get_mut(..position as usize)?;
+                Some(Arguments::Parts(head, pages, paged))
             }
             Form::Paged(len) => Some(Arguments::Paged(pages, len)),
             Form::Faulty(_) => None,

@@ -24,8 +24,8 @@ use kernel::{page, prelude::*};
 
 /// A complete Call, as the service is to see it. GSS decrypts it in place.
 pub(crate) enum Arguments<'a> {
-    /// A head, then so many bytes of some pages, then a tail.
-    Parts(&'a mut [u8], &'a [Block], u32, &'a mut [u8]),
+    /// A head, then so many bytes of some pages.
+    Parts(&'a mut [u8], &'a [Block], u32),
     /// So many bytes of some pages.
     Paged(&'a [Block], u32),
 }
@@ -73,31 +73,20 @@ impl Arguments<'_> {
             iov_base: start.cast(),
             iov_len,
         };
-        let (head, pages, page_len, tail) = match self {
-            Self::Parts(head, pages, len, tail) => {
-                let head = vector(head.as_mut_ptr(), head.len());
-                (head, pages, len, vector(tail.as_mut_ptr(), tail.len()))
-            }
+        let (head, pages, page_len) = match self {
+            Self::Parts(head, pages, len) => (vector(head.as_mut_ptr(), head.len()), pages, len),
             Self::Paged(pages, len) => {
                 let (first, rest) = pages.split_first()?;
                 let head = vector(first.start(), len.min(PAGE_SIZE.get()) as usize);
-                (
-                    head,
-                    rest,
-                    len.saturating_sub(PAGE_SIZE.get()),
-                    vector(ptr::null_mut(), 0),
-                )
+                (head, rest, len.saturating_sub(PAGE_SIZE.get()))
             }
         };
-        let aligned = (head.iov_base.addr() | tail.iov_base.addr()) & 3 == 0;
+        let aligned = head.iov_base.addr() & 3 == 0;
         if !aligned || page_len as usize > pages.len().saturating_mul(page::PAGE_SIZE) {
             return None;
         }
-        let len = head
-            .iov_len
-            .checked_add(page_len as usize)?
-            .checked_add(tail.iov_len)?;
-        let len = c_int::try_from(len).ok()?;
+        let len = c_int::try_from(head.iov_len.checked_add(page_len as usize)?).ok()?;
+        let tail = vector(ptr::null_mut(), 0);
 
         // nfsd looks at the first page even if it is unused, so the thread's own stay in that case.
         if page_len > 0 {

@@ -44,11 +44,11 @@ fio_verify() {
 		--disable_lat=1 --disable_clat=1 --disable_slat=1 "${@:2}"
 }
 
-# check_io [DIRECTORY]: a quick proof that a mount works, with inline and chunked transfers.
+# check_io [DIRECTORY [BYTES]]: a quick proof that a mount works, with inline and chunked transfers.
 check_io() {
 	local size file=${1-$MNT}/check
 
-	for size in 301 3001 300001; do
+	for size in 301 "${2-3001}" 300001; do
 		random_file /tmp/check "$size"
 		dd if=/tmp/check of="$file" bs=1M oflag=direct status=none
 		dd if="$file" bs=1M iflag=direct status=none | cmp - /tmp/check

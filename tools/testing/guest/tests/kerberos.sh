@@ -45,7 +45,8 @@ start_gssd() {
 use_flavor() {
 	mount_nfs "$VERS" "sec=$1" "$MNT" server
 	mountstats | grep -E "sec=$1(,|$)" >/dev/null
-	check_io
+	# Between two of our modules this is inline, and longer than a page.
+	check_io "$MNT" 4999
 	mkdir "$MNT/$1"
 	assert_eq "directory" "$MNT/$1" "$(find "$MNT" -name "$1")"
 	assert_no_reconnect
