@@ -96,8 +96,8 @@ impl<H: Handler> Drop for Draft<'_, H> {
         if let Some(mut chain) = self.chain.take() {
             // SAFETY: The chain was never posted, so none of these regions has been registered.
             unsafe {
-                self.live.recycle_regions(&mut self.exposed);
-                self.live.recycle_regions(&mut chain.regions);
+                self.live.withdraw_regions(&mut self.exposed);
+                self.live.withdraw_regions(&mut chain.regions);
             }
             chain.scatter.clear();
             self.live.keep_chain(chain);

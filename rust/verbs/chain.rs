@@ -28,8 +28,9 @@ union RawRequest {
 
 struct Request {
     raw: RawRequest,
-    /// The index of its first SGE. That becomes a pointer once no more are added.
-    first_sge: usize,
+    /// The index of its first SGE. That becomes a pointer once no more are added. Without SGEs the
+    /// pointer stays null, since irdma reads the first one whatever their count.
+    first_sge: Option<usize>,
 }
 
 /// What is handed back when a chain completes.
@@ -95,7 +96,7 @@ impl<T> Chain<T> {
 
     fn push(&mut self, mut raw: RawRequest, sges: Range<usize>, reclaim: Reclaim) -> Result {
         raw.send.num_sge = sges.len().try_into()?;
-        let first_sge = sges.start;
+        let first_sge = (!sges.is_empty()).then_some(sges.start);
         Ok(self
             .requests
             .push(Request { raw, first_sge }, reclaim.flags())?)
@@ -281,7 +282,9 @@ impl<T> Chain<T> {
         };
         for request in self.requests.iter_mut().rev() {
             request.raw.send.next = next;
-            request.raw.send.sg_list = self.sges.as_mut_ptr().wrapping_add(request.first_sge);
+            if let Some(first) = request.first_sge {
+                request.raw.send.sg_list = self.sges.as_mut_ptr().wrapping_add(first);
+            }
             request.raw.send.send_flags = core::mem::take(&mut flags) as c_int;
             request.raw.send.__bindgen_anon_1.wr_cqe = ptr::from_ref(callback).cast_mut();
             next = (&raw mut request.raw).cast();

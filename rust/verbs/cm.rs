@@ -192,6 +192,8 @@ impl<H: Handler> Owner<H> {
     }
 
     /// Connects an open connection, by `deadline` since boot. Returns the peer's private data.
+    ///
+    /// siw first makes a TCP connection, which only TCP's own timeout ends.
     pub(crate) fn connect(
         &self,
         private_data: &[u8; 8],

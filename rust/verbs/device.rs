@@ -55,7 +55,7 @@ pub(crate) struct Limits {
     /// Whether a remote invalidation proves that the key was valid. siw accepts any key of a
     /// region, even before its registration has run.
     pub(super) checks_keys: bool,
-    bounces: bool,
+    pub(super) bounces: bool,
     /// The pages in one memory region; zero if the device has no fast registration.
     pub(crate) region_pages: u32,
     pub(crate) inbound: InboundDepth,

@@ -47,7 +47,9 @@ impl Shape {
             false => limits.read_sges,
         };
         let bulk = (self.transfer_size / PAGE_SIZE).div_ceil(pages_each.max(1));
-        let longest = bulk.saturating_add(self.transfers.saturating_mul(limits.loose_regions()));
+        // Each transfer's ends take entries of their own, and more where they are bounced.
+        let ends = if limits.bounces { 4 } else { 2 };
+        let longest = bulk.saturating_add(self.transfers.saturating_mul(ends));
         let depth = longest
             .saturating_add(send::SIGNAL_INTERVAL)
             .max(MIN_SEND_DEPTH);

@@ -32,6 +32,8 @@ use kernel::{
 pub(super) struct Region {
     pub(super) mr: *mut bindings::ib_mr,
     pub(super) key: u32,
+    /// The key that the device has until the registration of `key` runs.
+    former_key: u32,
     scatter: Scatter,
 }
 
@@ -183,7 +185,15 @@ impl<H: Handler> Live<'_, H> {
         let mr = mr.map_err(|_| ENOMEM)?;
         // SAFETY: The region is live, and nobody else has it.
         let key = unsafe { (*mr).rkey };
-        let region = Item::new(Region { mr, key, scatter }, reclaim)?;
+        let region = Item::new(
+            Region {
+                mr,
+                key,
+                former_key: key,
+                scatter,
+            },
+            reclaim,
+        )?;
         for stat in [Stat::Regions, Stat::RegionsCreated, Stat::Allocations] {
             record.count(stat);
         }
@@ -219,6 +229,7 @@ impl<H: Handler> Live<'_, H> {
         direction: Direction,
         reclaim: Reclaim,
     ) -> Result<Segment> {
+        region.former_key = region.key;
         let (mr, scatter) = (region.mr, &mut region.scatter);
         let mut room = self.hardware.shape.region_pages as usize;
         // A region is a list of whole pages, so it ends at the first gap.
@@ -273,6 +284,22 @@ impl<H: Handler> Live<'_, H> {
             self.regions.lock().free.push_front(region);
             self.record().subtract(Stat::RegionsInUse, 1u32);
         }
+    }
+
+    /// As [`Self::recycle_regions`], for regions that were prepared in vain. Their next keys must
+    /// still differ from the device's, or invalidating one would not prove that it was registered.
+    ///
+    /// # Safety
+    ///
+    /// Their registrations must not have been posted, now or later.
+    pub(super) unsafe fn withdraw_regions(&self, regions: &mut Queue<Region>) {
+        let mut restored = Queue::default();
+        for mut region in regions.drain() {
+            region.key = region.former_key;
+            restored.push_back(region);
+        }
+        // SAFETY: They were invalid before they were prepared, and still are.
+        unsafe { self.recycle_regions(&mut restored) };
     }
 
     /// Ends `loan`, which `message` answers. [`Handler::fenced`] gets the proof and the message:

@@ -161,6 +161,9 @@ pub(crate) unsafe fn ib_post_send(
     if let Err(error) = reads.try_for_each(|read| MAX_SGE_RD.check(read.num_sge)) {
         return error.to_errno();
     }
+    if chain().any(|request| request.sg_list.is_null() != (request.num_sge == 0)) {
+        return EINVAL.to_errno();
+    }
     if !FAIL_POST.strikes() {
         // SAFETY: By the contract.
         return unsafe { bindings::ib_post_send(qp, first, bad) };

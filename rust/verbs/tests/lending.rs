@@ -89,6 +89,23 @@ mod suite {
     }
 
     #[test]
+    fn an_unposted_key_does_not_bring_back_the_devices() -> Result {
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 10)?);
+        let (loan, segments) = lend((&client, &server), sink.writable()?)?;
+        send(&server, NOTE, None)?;
+        fence(&client, loan)?;
+        let registered = segments.first().ok_or(EINVAL)?.handle;
+        let live = client.live().ok_or(ENOTCONN)?;
+        // A key has 256 variants.
+        for _ in 0..1500 {
+            let differs = |it: Segment| (it.handle != registered).then_some(()).ok_or(EEXIST);
+            live.batch(TAG, Wait)?.expose(sink.writable()?, differs)?;
+        }
+        assert_eq!(client.record().get(Stat::RegionsCreated), 1);
+        Ok(())
+    }
+
+    #[test]
     fn remote_invalidation_covers_one_region() -> Result {
         let _settings = Settings::narrow();
         let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 70_000)?);
