@@ -32,6 +32,7 @@ const CANCEL_PATIENCE: Duration = Duration::from_millis(500);
 struct Open {
     /// `None` once an answer has come and the fence is under way.
     loan: Option<Loan>,
+    /// Whether the peer or the device can reach its caller's memory.
     exposed: bool,
     /// Whether its caller waits for the fence.
     awaited: bool,
@@ -148,9 +149,9 @@ impl Requester {
             // The batch is dropped after the lock.
             return Err(ENOBUFS);
         }
-        let loan = batch.post();
+        let (gathered, loan) = (batch.uncopied() > 0, batch.post());
         if let Some(open) = calls.get_mut(xid) {
-            (open.exposed, open.loan) = (!loan.is_empty(), Some(loan));
+            (open.exposed, open.loan) = (gathered || !loan.is_empty(), Some(loan));
         }
         Ok(())
     }

@@ -155,7 +155,10 @@ impl Handler for Session {
 
     fn fenced(connection: &Connection, proof: Reclaimed, message: Received) {
         let session = connection.handler();
-        if let Some(agreed) = session.agreed.as_ref() {
+        // An RPC that has timed out is encoded again at once, and GSS would then refuse the Reply
+        // to its first form.
+        let stale = connection.record().cause() == Some(Cause::Timeout);
+        if let Some(agreed) = session.agreed.as_ref().filter(|_| !stale) {
             agreed.requester.finish(proof, &message, |answer| {
                 session.observe(connection.record(), answer)
             });

@@ -146,7 +146,7 @@ pub(super) unsafe fn transport<'a, L: Listener>(raw: *mut svc_xprt) -> Option<&'
 unsafe fn publish<L: Listener>(
     role: Role<L>,
     link: Link,
-    local: SocketAddr,
+    (local, remote): (SocketAddr, Option<SocketAddr>),
     serv: *mut bindings::svc_serv,
     net: *mut bindings::net,
 ) -> Result<*mut svc_xprt> {
@@ -162,6 +162,9 @@ unsafe fn publish<L: Listener>(
     unsafe {
         bindings::svc_xprt_init(net, CLASS.load(Acquire), raw, serv);
         bindings::svc_xprt_set_local(raw, local.as_ptr(), local.size());
+        if let Some(remote) = remote.map(RawAddress::from) {
+            bindings::svc_xprt_set_remote(raw, remote.as_ptr(), remote.size());
+        }
         // NFSv4 insists on congestion control, which every RDMA fabric has.
         bindings::rpcrdma_set_bit(bindings::XPT_CONG_CTRL, &raw mut (*raw).xpt_flags);
         link.0.tie(raw);
@@ -187,9 +190,9 @@ unsafe extern "C" fn create<L: Listener>(
     };
     let created = Link::new().and_then(|link| {
         let listener = L::new(shared, link.clone(), namespace, address?)?;
-        let local = listener.address();
+        let ends = (listener.address(), None);
         // SAFETY: The arguments are sunrpc's own, and it gets the result.
-        let raw = unsafe { publish(Role::Listener(listener), link.clone(), local, serv, net) }?;
+        let raw = unsafe { publish(Role::Listener(listener), link.clone(), ends, serv, net) }?;
         // SAFETY: The transport is live.
         unsafe { bindings::rpcrdma_set_bit(bindings::XPT_LISTENER, &raw mut (*raw).xpt_flags) };
         // A client may have been quicker than the link.
@@ -219,21 +222,16 @@ unsafe extern "C" fn accept<L: Listener>(parent: *mut svc_xprt) -> *mut svc_xprt
         return ptr::null_mut();
     };
     let (link, (local, mut remote)) = (connection.link().clone(), connection.addresses());
+    // The reply cache must recognise a client that reconnects from another port.
+    remote.set_port(0);
+    let (role, ends) = (Role::Connection(connection), (local, Some(remote)));
     // SAFETY: The arguments are sunrpc's own, and it gets the result.
-    let Ok(raw) =
-        (unsafe { publish::<L>(Role::Connection(connection), link.clone(), local, serv, net) })
-    else {
+    let Ok(raw) = (unsafe { publish::<L>(role, link.clone(), ends, serv, net) }) else {
         return ptr::null_mut();
     };
 
-    // The reply cache must recognise a client that reconnects from another port.
-    remote.set_port(0);
-    let remote = RawAddress::from(remote);
-    // SAFETY: The transport and its service are live, and only this thread uses its addresses.
-    let (connection, limit) = unsafe {
-        bindings::svc_xprt_set_remote(raw, remote.as_ptr(), remote.size());
-        (transport::<L>(raw), (*serv).sv_max_mesg)
-    };
+    // SAFETY: The transport and its service are live.
+    let (connection, limit) = unsafe { (transport::<L>(raw), (*serv).sv_max_mesg) };
     if connection.is_none_or(|connection| connection.start(limit).is_err()) {
         link.close();
     }

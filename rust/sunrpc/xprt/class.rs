@@ -254,6 +254,13 @@ pub(in crate::sunrpc) unsafe fn reverse<T: Transport>(
 ///
 /// Only for the operations of a transport made for a `T`.
 pub(super) unsafe extern "C" fn destroy<T: Transport>(raw: *mut rpc_xprt) {
+    // SAFETY: The transport is still whole, and these fields do not change.
+    if unsafe { (*raw).servername.is_null() && !(*raw).bc_xprt.is_null() } {
+        // sunrpc had no memory for the name, and ignores that the forward connection has a
+        // reference. That connection will still use the transport, so it has to leak.
+        // SAFETY: By the contract, and it is never freed.
+        return unsafe { super::inner::<T>(raw) }.transport.close();
+    }
     // SAFETY: The last reference is gone, so sunrpc calls no other operation.
     let inner = unsafe { (&raw const (*raw.cast::<Holder<T>>()).inner).read() };
     inner.connector.stop();
