@@ -56,8 +56,8 @@ run_fio() {
 
 # instructions NAME DIRECTION BYTES DEPTH: the guest's clock ticks 1 ns for each instruction.
 instructions() {
-	# About half a second of that clock, because fio reports whole milliseconds.
-	local count=$((500000000 / (125000 + 4 * $3)))
+	# About a quarter second of that clock, because fio reports whole milliseconds.
+	local count=$((250000000 / (125000 + 4 * $3)))
 
 	{
 		section warm-up "${@:2}" $((count / 10 + $4))
@@ -135,8 +135,9 @@ events() {
 kernel_memory() {
 	sync
 	put /proc/sys/vm/drop_caches 3
+	# MemFree leaves out the free pages that each processor keeps.
 	awk '/^MemTotal:/ { used = $2 } /^(MemFree|AnonPages|Cached|Buffers):/ { used -= $2 }
-		END { print used }' /proc/meminfo
+		$1 == "count:" { used -= 4 * $2 } END { print used }' /proc/meminfo /proc/zoneinfo
 }
 
 memory() {

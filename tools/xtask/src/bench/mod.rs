@@ -114,7 +114,7 @@ struct Bench<'a> {
     log: Log,
     subjects: Vec<Subject>,
     device: Device,
-    version: &'a str,
+    version: Option<&'a str>,
     connections: Option<u32>,
 }
 
@@ -127,17 +127,20 @@ impl Bench<'_> {
             _ => (1, 1),
         };
         let connections = self.connections.unwrap_or(connections);
+        let default = if connections > 1 { "3" } else { "4.2" };
+        let (version, device) = (self.version.unwrap_or(default), self.device);
+        println!("\nNFSv{version} over {device} on Debian's kernel, emulated by QEMU");
         let mut guests = self.lab.boot(&table.machine(connections), &mut self.log)?;
         let mut figures = Figures::default();
         for &subject in &self.subjects.repeat(rounds) {
             eprintln!("[bench] measuring {table} of {subject}");
             let fixture = Fixture {
                 pair: subject.pair(),
-                device: self.device,
+                device,
                 variables: vec![
                     "LAB_FILE=/src/tools/testing/guest/bench.sh".into(),
                     format!("SUBJECT={subject}"),
-                    format!("VERS={}", self.version),
+                    format!("VERS={version}"),
                     format!("CONNECTIONS={connections}"),
                 ],
             };
@@ -199,10 +202,7 @@ pub fn run(flags: &flags::Bench) -> Result<ExitCode> {
     let device = flags.device.unwrap_or(Device::Rxe);
     // NFSv4 would see that several addresses are one server, and share connections.
     let many = flags.connections.is_some() || tables.contains(&Table::Memory);
-    let version = flags
-        .nfs
-        .as_deref()
-        .unwrap_or(if many { "3" } else { "4.2" });
+    let version = flags.nfs.as_deref().unwrap_or("3");
     ensure!(
         VERSIONS.contains(&version),
         "`{version}` is not one of: {}",
@@ -232,10 +232,9 @@ pub fn run(flags: &flags::Bench) -> Result<ExitCode> {
         log: Log::create(root.cache.log("bench")?)?,
         subjects,
         device,
-        version,
+        version: flags.nfs.as_deref(),
         connections: flags.connections,
     };
-    println!("NFSv{version} over {device} on Debian's kernel, emulated by QEMU");
     for table in tables {
         bench.print(table, &chosen)?;
     }
