@@ -13,6 +13,7 @@ rpcrdma-y += $(addprefix rust/bindings/,events.o inline.o layout.o)
 
 ccflags-y += -I$(src)/rust/bindings -I$(obj)/rust/bindings
 rustflags-y += $(rustflags-lint) $(if $(filter y,$(RPCRDMA_TEST)),--cfg=rpcrdma_test)
+rustflags-y += --cfg=linux_$(VERSION)_$(PATCHLEVEL)
 
 export RPCRDMA_BINDINGS := $(abspath $(obj))/rust/bindings/generated.rs
 

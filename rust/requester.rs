@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use crate::{
+    compat::{ENOBUFS, ENOTCONN},
     observe::{trace, Age, Cause, Event},
     os::{alloc, memory::Reclaimed, wait::WaitQueue},
     protocol::{

@@ -13,9 +13,12 @@
     clippy::unreachable,
     clippy::unwrap_used
 )]
+// In a pattern, an error code that a kernel lacks would match everything.
+#![deny(non_snake_case)]
 
 mod bindings;
 mod client;
+mod compat;
 mod observe;
 mod os;
 pub mod protocol;

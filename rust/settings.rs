@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 use crate::{
+    compat::parameter,
     module_parameters,
     observe::{log, Record},
     os::sysctl::{Counter, Table, Tunable, Value},
@@ -33,7 +34,7 @@ static ZERO: Tunable = Tunable::new(0, 0, 0);
 
 /// The pages in one memory region on a device with these limits.
 pub(crate) fn region_pages(limits: &Limits) -> u32 {
-    let wanted = module_parameters::mr_pages.value();
+    let wanted = parameter(module_parameters::mr_pages.value());
     wanted
         .clamp(MIN_REGION_PAGES, 1025)
         .min(limits.region_pages)

@@ -7,7 +7,7 @@
 
 set -eu
 headers=$1
-supported='7.3'
+supported='7.2 7.3'
 
 refuse() {
 	echo "$*" >&2

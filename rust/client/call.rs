@@ -8,6 +8,7 @@ use super::{
     statistics::Field,
 };
 use crate::{
+    compat::{ENOBUFS, ENOTCONN},
     observe::{log, trace, Cause, Event, Stat},
     os::alloc::Reclaim,
     protocol::{

@@ -7,6 +7,7 @@ use super::{
     Client,
 };
 use crate::{
+    compat::{ECONNREFUSED, EHOSTUNREACH, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
     observe::{trace, Agreement, Cause, Record, Role, Stat, Tracked},
     os::{alloc::NoIo, memory::PAGE_SIZE, time},
     protocol::{

@@ -19,6 +19,7 @@ use self::{
     statistics::Statistics,
 };
 use crate::{
+    compat::ENOTCONN,
     observe::Cause,
     os::time,
     protocol::{header::MIN_SIZE, xdr::Xid},

@@ -4,8 +4,7 @@
 //!
 //! Those of `kernel::debugfs` do not, so closing one after an unload would read freed text.
 
-use super::this_module;
-use crate::bindings;
+use crate::{bindings, compat::this_module};
 use core::{fmt, ptr};
 use kernel::{bindings as c, prelude::*, seq_file::SeqFile};
 

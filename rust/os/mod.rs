@@ -21,8 +21,3 @@ pub(crate) fn may_log() -> bool {
     // SAFETY: May be called in any context.
     unsafe { bindings::rpcrdma_ratelimit() }
 }
-
-/// This module, for the tables that pin it.
-pub(crate) const fn this_module() -> *mut kernel::bindings::module {
-    kernel::module::this_module::<crate::LocalModule>().as_ptr()
-}

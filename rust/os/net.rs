@@ -2,7 +2,7 @@
 
 //! Socket addresses and network namespaces.
 
-use crate::bindings;
+use crate::{bindings, compat::EAFNOSUPPORT};
 use core::net::{SocketAddr, SocketAddrV6};
 use kernel::prelude::*;
 

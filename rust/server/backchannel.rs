@@ -4,6 +4,7 @@
 
 use super::session::{Connection, Live};
 use crate::{
+    compat::{ENOBUFS, ENOTCONN},
     observe::{trace, Cause, Event, Stat},
     os::{alloc::Reclaim, memory::Reclaimed},
     protocol::{

@@ -4,6 +4,7 @@
 
 use super::{session::Session, transport::Transport};
 use crate::{
+    compat::{EADDRINUSE, EAFNOSUPPORT},
     observe::{log, Cause},
     os::net::Namespace,
     settings::Counters,

@@ -7,6 +7,7 @@ use super::{
     session::{self, Connection, Live, Session},
 };
 use crate::{
+    compat::ENOTCONN,
     observe::{trace, Cause, Event, Stat},
     os::{alloc::Reclaim, memory::Readable},
     protocol::{

@@ -9,6 +9,7 @@ use super::{
     session::{self, Session, State},
 };
 use crate::{
+    compat::ECONNABORTED,
     observe::{Agreement, Cause, Stat},
     os::{alloc::Reclaim, memory::Readable},
     protocol::{

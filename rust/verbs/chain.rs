@@ -63,7 +63,7 @@ unsafe impl<T: Send> Send for Chain<T> {}
 
 impl<T> Chain<T> {
     pub(super) fn new(dma: Dma, send_size: u32, reclaim: Reclaim) -> Result<Self> {
-        let mut buffer = KVec::zeroed(send_size as usize, reclaim.flags())?;
+        let mut buffer = KVec::from_elem(0, send_size as usize, reclaim.flags())?;
         Ok(Self {
             tag: Xid::default(),
             requests: KVec::with_capacity(REQUESTS, reclaim.flags())?,

@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     bindings,
+    compat::{ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
     observe::{trace, Cause, DeviceName, Place, Record, Role, Tracked},
     os::{
         net::{Namespace, RawAddress},

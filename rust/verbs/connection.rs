@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     bindings,
+    compat::ENOTCONN,
     observe::{trace, Cause, Record, Stat, Tracked, Waiting},
     os::{
         alloc::NoIo,

@@ -3,7 +3,7 @@
 //! RDMA devices: what one can do, and whether there are any.
 
 use super::dma::Dma;
-use crate::bindings;
+use crate::{bindings, compat::attribute};
 use kernel::{
     error::to_result,
     prelude::*,
@@ -82,12 +82,12 @@ impl Limits {
         let attrs = &super::adapter::attributes(attrs);
         let fast_registration = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
         let depth = |limit: u32| u8::try_from(limit).unwrap_or(u8::MAX);
-        let send_sges = attrs.max_send_sge.clamp(1, MAX_SGES);
+        let send_sges = attribute(attrs.max_send_sge).clamp(1, MAX_SGES);
         Self {
-            queue_depth: attrs.max_qp_wr,
-            completions: attrs.max_cqe,
+            queue_depth: attribute(attrs.max_qp_wr),
+            completions: attribute(attrs.max_cqe),
             send_sges,
-            read_sges: attrs.max_sge_rd.min(send_sges).max(1),
+            read_sges: attribute(attrs.max_sge_rd).min(send_sges).max(1),
             iwarp,
             checks_keys: !siw,
             bounces: dma.bounces,
@@ -95,8 +95,8 @@ impl Limits {
                 0 => 0,
                 _ => attrs.max_fast_reg_page_list_len,
             },
-            inbound: InboundDepth(depth(attrs.max_qp_rd_atom)),
-            outbound: OutboundDepth(depth(attrs.max_qp_init_rd_atom)),
+            inbound: InboundDepth(depth(attribute(attrs.max_qp_rd_atom))),
+            outbound: OutboundDepth(depth(attribute(attrs.max_qp_init_rd_atom))),
         }
     }
 

@@ -130,7 +130,7 @@ impl<H: Handler> Live<'_, H> {
     /// Posts one more Receive, within the shape's limit.
     pub(crate) fn add_receive(&self, reclaim: Reclaim) -> Result {
         let (shape, record) = (&self.hardware.shape, self.record());
-        let mut bytes = KVec::zeroed(shape.receive_size as usize, reclaim.flags())?;
+        let mut bytes = KVec::from_elem(0, shape.receive_size as usize, reclaim.flags())?;
         let mapping = self.hardware.dma.map(&mut bytes, Direction::FromDevice);
         let mapping =
             mapping.inspect_err(|_| trace::rpcrdma_dma_map_err(record, shape.receive_size))?;

@@ -5,10 +5,8 @@
 use super::{dispatch, Link, Listener, Transport};
 use crate::{
     bindings::{self, svc_xprt},
-    os::{
-        net::{Namespace, RawAddress},
-        this_module,
-    },
+    compat::{smp_mb, this_module},
+    os::net::{Namespace, RawAddress},
     sunrpc::xprt,
 };
 use core::{net::SocketAddr, ptr};
@@ -17,7 +15,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Release},
-        barrier, Mutex,
+        Mutex,
     },
     types::Opaque,
 };
@@ -247,7 +245,7 @@ unsafe extern "C" fn has_wspace<L: Listener>(raw: *mut svc_xprt) -> c_int {
     // The caller has just changed a flag. Either it sees the room now, or whoever makes room
     // sees the flag.
     let look_again = || {
-        barrier::smp_mb(barrier::Full);
+        smp_mb();
         has_room()
     };
     (has_room() || look_again()).into()

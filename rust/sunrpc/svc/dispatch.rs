@@ -5,6 +5,7 @@
 use super::{class, Listener, Transport};
 use crate::{
     bindings::{self, svc_rqst},
+    compat::ENOTCONN,
     os::{
         memory::PAGE_SIZE,
         pages::Block,

@@ -5,7 +5,8 @@
 use super::{address::Names, buffers::Pool, ops, Client, Holder, Inner, Link, Transport};
 use crate::{
     bindings::{self, rpc_xprt, xprt_class, xprt_create},
-    os::{memory::PAGE_SIZE, net::RawAddress, this_module, time, work::Timer},
+    compat::this_module,
+    os::{memory::PAGE_SIZE, net::RawAddress, time, work::Timer},
     protocol::credits::SERVER_CALLBACKS,
 };
 use core::{ptr, time::Duration};

@@ -76,8 +76,8 @@ named! {
 impl Table {
     fn machine(self, connections: u32) -> Machine {
         let machine = Machine {
-            // The C module needs up to 8 MiB for the two ends of a connection.
-            mebibytes: 2048.max(8 * connections),
+            // The C module needs over 9 MiB for the two ends of a connection.
+            mebibytes: 2048.max(12 * connections),
             ..Machine::default()
         };
         match self {

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All that differs between the supported kernels.
+
+pub(crate) use series::*;
+
+/// An attribute of a device. Most are signed in Linux 7.2.
+pub(crate) fn attribute(value: impl TryInto<u32>) -> u32 {
+    value.try_into().unwrap_or(0)
+}
+
+/// The value of a module parameter. Linux 7.2 returns a reference.
+pub(crate) fn parameter(value: impl core::borrow::Borrow<u32>) -> u32 {
+    *value.borrow()
+}
+
+#[cfg(not(linux_7_2))]
+mod series {
+    pub(crate) use kernel::error::code::{
+        EADDRINUSE, EAFNOSUPPORT, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH,
+        ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO,
+    };
+    use kernel::sync::barrier;
+
+    /// This module, for the tables that pin it.
+    pub(crate) const fn this_module() -> *mut kernel::bindings::module {
+        kernel::module::this_module::<crate::LocalModule>().as_ptr()
+    }
+
+    pub(crate) fn smp_mb() {
+        barrier::smp_mb(barrier::Full);
+    }
+}
+
+#[cfg(linux_7_2)]
+mod series {
+    use kernel::error::Error;
+    pub(crate) use kernel::sync::barrier::smp_mb;
+
+    macro_rules! errors {
+        ($($name:ident)*) => {$(
+            // SAFETY: An `Error` is one `NonZeroI32` that holds a negated errno, and is no larger.
+            pub(crate) const $name: Error =
+                unsafe { core::mem::transmute(-(kernel::bindings::$name as i32)) };
+        )*};
+    }
+
+    errors!(EADDRINUSE EAFNOSUPPORT ECONNABORTED ECONNREFUSED ECONNRESET);
+    errors!(EHOSTUNREACH ENETUNREACH ENOBUFS ENOTCONN EPROTO);
+
+    /// This module, for the tables that pin it.
+    pub(crate) const fn this_module() -> *mut kernel::bindings::module {
+        crate::THIS_MODULE.as_ptr()
+    }
+}
