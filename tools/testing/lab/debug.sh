@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# debug.sh LINUX: build the debug kernel, and lay it out as the stock kernel's packages are.
+# debug.sh LINUX [CONFIG...]: build the debug kernel, and lay it out as the stock packages are.
 set -euo pipefail
 linux=$1 debug=$1/debug
 
@@ -13,7 +13,8 @@ kmake() {
 mkdir -p "$debug/build"
 kmake tinyconfig
 cd "$debug/build"
-"$linux/source/scripts/kconfig/merge_config.sh" -m .config /src/tools/testing/lab/debug.config
+"$linux/source/scripts/kconfig/merge_config.sh" -m .config \
+	/src/tools/testing/lab/debug.config "${@:2}"
 kmake olddefconfig
 kmake -j"$(nproc)" bzImage modules
 

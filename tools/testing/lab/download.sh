@@ -10,8 +10,8 @@ apt-get update
 version=$(apt-cache show --no-all-versions "linux-source-$series" | sed -n 's/^Version: //p')
 release=${version%%-*}+deb13-amd64
 
-rm -rf /cache/debs
-mkdir /cache/debs
-cd /cache/debs
+rm -rf "/cache/debs-$series"
+mkdir "/cache/debs-$series"
+cd "/cache/debs-$series"
 apt-get download {"linux-source-$series",linux-{base,binary-unsigned,headers,modules}-"$release"}="$version"
 echo "${version%%-*}" >"/cache/linux-$series.version"

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # graft.sh KERNEL_SOURCE WORK: graft into a copy of the source, run checkpatch on the change, and
-# compile the transport built in and as a module. The rest of the kernel is not built.
+# see what Kconfig selects. The guest tests of the grafted kernels build and boot the result.
 # shellcheck source=lib.sh
 source "${0%/*}/lib.sh"
 source=$1 tree=$2/linux build=$2/build
@@ -32,15 +32,8 @@ make -s -C "$tree/tools/testing/selftests/net/rpcrdma" COLLECTION=net/rpcrdma em
 
 echo CONFIG_64BIT=y >/tmp/built-in
 configure "$build" "$tree/$code/.kunitconfig" /tmp/built-in
-kmake $code/
+kmake syncconfig
 [[ $(transports) == xprtrdma_rust/ ]] || fail "Kbuild would build $(transports)"
-objdump -h "$build/$code/rust/rpcrdma.o" >/tmp/sections
-grep initcall /tmp/sections
-grep kunit_test_suites /tmp/sections
-
-"$tree/scripts/config" --file "$build/.config" --module SUNRPC_XPRT_RDMA
-kmake $code/
-nm "$build/$code/rpcrdma.o" | grep -w init_module
 
 "$tree/scripts/config" --file "$build/.config" --disable SUNRPC_XPRT_RDMA_RUST
 kmake syncconfig

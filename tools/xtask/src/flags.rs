@@ -39,7 +39,7 @@ xflags::xflags! {
         cmd vm {
             /// A bash script, which can call the harness. Without one, start a shell.
             optional script: PathBuf
-            /// stock (the default) or debug.
+            /// stock (the default), debug, previous, grafted or built-in.
             optional --kernel kernel: Kernel
             /// The modules: rust (the default), c, or SERVER-CLIENT for two guests.
             optional --module pair: Pair

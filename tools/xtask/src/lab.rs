@@ -43,6 +43,9 @@ impl<'a> Lab<'a> {
 
     /// Builds our module and makes it available to guests that boot from now on.
     pub fn add_rust(&self) -> Result<()> {
+        if self.kernel.is_grafted() {
+            return self.stage(&[self.inside("rust")]);
+        }
         build::module(self.root, self.kernel, &self.path().join("rpcrdma.ko"))?;
         self.stage(&[self.inside("rust"), self.inside("rpcrdma.ko")])
     }

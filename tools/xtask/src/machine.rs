@@ -17,9 +17,21 @@ named! {
         Tcg = "tcg",
         /// Emulation with a clock that ticks 1 ns for each instruction and skips idle time.
         Icount = "icount",
+        /// Emulation with every clock running ten times as fast, in step between two guests.
+        Hurried = "hurried",
         Kvm = "kvm",
     }
 }
+
+/// The sandbox's options for [`Engine::Hurried`].
+const HURRY: [&str; 6] = [
+    "--setenv",
+    "LD_PRELOAD",
+    "/usr/$LIB/faketime/libfaketimeMT.so.1",
+    "--setenv",
+    "FAKETIME",
+    "+0 x10",
+];
 
 impl Engine {
     pub fn from_flag(kvm: bool) -> Self {
@@ -83,18 +95,19 @@ impl Machine {
     ///
     /// It connects to the sockets `ROLE.console` and `ROLE.agent` there.
     pub fn qemu(&self, root: &Root, run: &str, role: Role) -> Command {
-        let devices: &[&str] = match self.engine {
+        let options: &[&str] = match self.engine {
             Engine::Kvm => &["--dev-bind", "/dev/kvm", "/dev/kvm"],
+            Engine::Hurried => &HURRY,
             _ => &[],
         };
-        let mut qemu = root.sandbox(devices, "qemu-system-x86_64");
+        let mut qemu = root.sandbox(options, "qemu-system-x86_64");
         let mut add = |arguments: &str| {
             qemu.args(arguments.split(' '));
         };
 
         add("-nodefaults -display none -nic none -no-reboot -cpu max");
         add(match self.engine {
-            Engine::Tcg => "-accel tcg,thread=single",
+            Engine::Tcg | Engine::Hurried => "-accel tcg,thread=single",
             Engine::Icount => "-accel tcg,thread=single -icount shift=0,sleep=off",
             Engine::Kvm => "-accel kvm",
         });
@@ -152,10 +165,15 @@ impl Machine {
              no_timer_check mitigations=off LAB_ROLE={role} LAB_RUN={run} LAB_BIN={}",
             build::program_directory()
         );
-        if self.kernel == Kernel::Debug {
+        if self.kernel.has_sanitizers() {
             // ACPI's interrupt routing takes half a minute under KASAN, whose shadow memory also
             // makes emulated page walks dear.
-            line += " pci=noacpi no5lvl kunit.enable=1 kunit.filter_glob=none";
+            line += " pci=noacpi no5lvl kunit.enable=1";
+            line += match self.kernel {
+                // The suites need a device, so they are started through debugfs.
+                Kernel::BuiltIn => " kunit.filter_glob=rpcrdma_* kunit.autorun=0",
+                _ => " kunit.filter_glob=none",
+            };
         }
         for argument in &self.append {
             line += &format!(" {argument}");

@@ -43,6 +43,23 @@ named! {
         Stock = "stock",
         /// Debian's source, built with KUnit and sanitizers.
         Debug = "debug",
+        /// Debian's binary of the series before.
+        Previous = "previous",
+        /// The debug kernel with our code grafted into its tree, as a module.
+        Grafted = "grafted",
+        /// The same, with our code built in.
+        BuiltIn = "built-in",
+    }
+}
+
+impl Kernel {
+    pub fn has_sanitizers(self) -> bool {
+        self == Self::Debug || self.is_grafted()
+    }
+
+    /// Whether our transport is part of the kernel, which then has no C one.
+    pub fn is_grafted(self) -> bool {
+        matches!(self, Self::Grafted | Self::BuiltIn)
     }
 }
 

@@ -8,6 +8,7 @@ select_suites() {
 }
 
 #@ kernel=debug ktap SUITES=rpcrdma timeout=900
+#@ kernel=grafted ktap soak SUITES=rpcrdma timeout=900
 #@ kernel=debug ktap soak device=siw SUITES=rpcrdma timeout=900
 #@ kernel=debug ktap soak cpus=2 device=rxe,siw SUITES=slow_rpcrdma timeout=2400
 suites() {
@@ -17,4 +18,15 @@ suites() {
 	select_suites "${SUITES}_*"
 	modprobe rpcrdma
 	cat /sys/kernel/debug/kunit/"$SUITES"_*/results
+}
+
+#@ kernel=built-in ktap soak timeout=900
+built_in_suites() {
+	local suite
+
+	override /proc/sys/kernel/hung_task_timeout_secs 0
+	for suite in /sys/kernel/debug/kunit/rpcrdma_*; do
+		put "$suite/run" 1
+		cat "$suite/results"
+	done
 }

@@ -55,7 +55,10 @@ fn dkms(lab: &Root) -> Result<Command> {
     let cache = lab.cache.top.to_string_lossy();
     let options = ["--ro-bind", &cache, "/tmp/lab"];
     let mut command = packagers_root(lab)?.sandbox(&options, &script("dkms.sh"));
-    command.args(["/tmp/lab/debs", &format!("{stock}/image")]);
+    command.args([
+        &format!("/tmp/lab/debs-{}", kernel::SERIES),
+        &format!("{stock}/image"),
+    ]);
     Ok(command)
 }
 
