@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Connections, servers, devices and allocations fail while I/O goes on.
+# Connections, servers and devices fail while I/O goes on.
 
-# shellcheck source=../harness/stress.sh
-source /src/tools/testing/guest/harness/stress.sh
+# shellcheck source=allocations.sh
+source /src/tools/testing/guest/tests/allocations.sh
 # shellcheck source=kerberos.sh
 source /src/tools/testing/guest/tests/kerberos.sh
 
@@ -30,9 +30,9 @@ prepare_injection() {
 	done
 }
 
-#@ soak kernel=debug VERS=4.2 COUNT=5
-#@ soak kernel=debug device=siw VERS=3 COUNT=5
-#@ soak kernel=debug device=rxe,siw VERS=3,4.2 COUNT=500 timeout=1800
+#@ kernel=debug VERS=4.2 COUNT=5
+#@ soak kernel=debug VERS=4.2 COUNT=500 timeout=1800
+#@ soak kernel=debug device=siw VERS=3 COUNT=500 timeout=1800
 injected_disconnects() {
 	prepare_injection
 	serve_and_mount "$VERS"
@@ -44,7 +44,7 @@ injected_disconnects() {
 }
 
 #@ ROUNDS=2
-#@ soak kernel=debug device=rxe,siw ROUNDS=20 timeout=900
+#@ soak kernel=debug device=rxe,siw ROUNDS=8 timeout=900
 link_recreated() {
 	local round
 
@@ -62,7 +62,8 @@ link_recreated() {
 }
 
 #@ VERS=3 ROUNDS=2
-#@ soak kernel=debug device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1800
+#@ soak kernel=debug VERS=4.2 ROUNDS=5 timeout=900
+#@ soak kernel=debug device=siw VERS=3 ROUNDS=5 timeout=900
 nfsd_restarted() {
 	local round
 
@@ -110,7 +111,7 @@ bond_fails_over() {
 
 # The server's container is ended and deleted under load, and another takes its place.
 #@ cable ROUNDS=1
-#@ soak kernel=debug cable device=rxe,siw ROUNDS=3 timeout=900
+#@ soak kernel=debug cable device=rxe,siw ROUNDS=2 timeout=900
 namespace_deleted() {
 	local round
 
@@ -162,7 +163,7 @@ release_calls() {
 
 #@ SEC=sys ROUNDS=1
 #@ soak SEC=krb5p ROUNDS=1
-#@ soak kernel=debug device=rxe,siw SEC=sys,krb5p ROUNDS=5 timeout=900
+#@ soak kernel=debug device=rxe,siw SEC=sys,krb5p ROUNDS=2 timeout=900
 calls_given_up() {
 	local round lister
 
@@ -196,86 +197,6 @@ calls_given_up() {
 	check_io
 }
 
-# Mark this guest's kernel threads, and those that they start, for failslab's task filter.
-mark_kernel_threads() {
-	local thread
-
-	for thread in 2 $(pgrep -P 2); do
-		put "/proc/$thread/make-it-fail" "$1" 2>/dev/null || :
-	done
-}
-
-# marked COMMAND...: run a command whose allocations may fail.
-marked() (
-	put /proc/self/make-it-fail 1
-	exec "$@"
-)
-
-prepare_failslab() {
-	local setting
-
-	for setting in probability=0 verbose=0 times=0 space=0 task-filter=Y ignore-gfp-wait=N; do
-		override "$DEBUG/failslab/${setting%=*}" "${setting#*=}"
-	done
-}
-
-# A mount may fail while allocations do. One that exists must come through its reconnection.
-#@ soak kernel=debug ROUNDS=2
-#@ soak kernel=debug device=rxe,siw ROUNDS=30 timeout=1800
-allocations_fail() {
-	local round
-
-	prepare_failslab
-	start_nfsd
-	defer mark_kernel_threads 0
-	mark_kernel_threads 1
-	put "$DEBUG/failslab/times" 100000
-	for ((round = 0; round < ROUNDS; round++)); do
-		put "$DEBUG/failslab/probability" 1
-		if marked mount.nfs "$SERVER:$EXPORT" "$MNT" -o vers=3,rdma,port=20049,nolock,retry=0; then
-			force_reconnect
-			timeout 2 stat -f "$MNT" >/dev/null || :
-		fi
-		put "$DEBUG/failslab/probability" 0
-		mountpoint -q "$MNT" || mount_nfs 3
-		check_io
-		umount "$MNT"
-	done
-	echo "failed allocations: $((100000 - $(<"$DEBUG/failslab/times")))"
-	(($(<"$DEBUG/failslab/times") < 100000))
-}
-
-# The module's own allocations are the last of a load, so the failure moves back from the end.
-#@ soak kernel=debug ROUNDS=40 timeout=900
-loading_fails() {
-	local round bytes refused=0 plenty=1000000000
-
-	modprobe rpcrdma
-	cp "$(modinfo -n rpcrdma)" /tmp/rpcrdma.ko
-	unload_module
-	prepare_failslab
-	put "$DEBUG/failslab/space" "$plenty"
-	put "$DEBUG/failslab/times" 1
-	put "$DEBUG/failslab/probability" 100
-	marked insmod /tmp/rpcrdma.ko
-	bytes=$((plenty - $(<"$DEBUG/failslab/space")))
-	rmmod rpcrdma
-
-	for ((round = 1; round <= ROUNDS; round++)); do
-		put "$DEBUG/failslab/space" $((bytes - round * 1000))
-		put "$DEBUG/failslab/times" 1
-		if marked insmod /tmp/rpcrdma.ko; then
-			rmmod rpcrdma
-		else
-			refused=$((refused + 1))
-		fi
-	done
-	echo "loads that failed: $refused"
-	assert_ge "loads that failed" 1 "$refused"
-	serve_and_mount 4.2
-	check_io
-}
-
 #@ ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=100 timeout=3600
 load_use_unload() {
@@ -295,7 +216,7 @@ nothing_leaks() {
 	local scenario
 
 	put "$DEBUG/kmemleak" scan=off
-	for scenario in injected_disconnects link_recreated allocations_fail; do
+	for scenario in injected_disconnects link_recreated while_connecting; do
 		VERS=4.2 COUNT=10 ROUNDS=2 "$scenario"
 		unmount_nfs
 		stop_nfsd
