@@ -85,7 +85,12 @@ pub(super) fn failed(live: &Live<'_>, request: &Request<'_>, error: Error) -> Re
         // The message itself is at fault, so it would fail again.
         EMSGSIZE | EFAULT => {
             record.note(Event::Error, xid);
-            log!("{}: RPC {:#010x} fits no legal message ({error:?}); raise the inline sizes and mr_pages", record.name(), xid.0);
+            log!(
+                "{}: RPC {:#010x} fits no legal message ({error:?}); \
+                 raise the inline sizes and mr_pages",
+                record.name(),
+                xid.0
+            );
             request.fail();
             Ok(())
         }

@@ -258,7 +258,11 @@ impl Record {
         self.note(Event::Error, xid);
         if self.get(Stat::Errors) == 1 {
             let (name, fault) = (self.name(), text(fault.name()));
-            log!("{name}: RPC {:#010x} is invalid ({fault}); trace rpcrdma:rpcrdma_bad_message for more", xid.0);
+            log!(
+                "{name}: RPC {:#010x} is invalid ({fault}); \
+                 trace rpcrdma:rpcrdma_bad_message for more",
+                xid.0
+            );
         }
     }
 

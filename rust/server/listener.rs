@@ -54,15 +54,22 @@ impl svc::Listener for Listener {
             link: link.clone(),
             counters: counters.clone(),
         };
-        let listener = verbs::Listener::new(net, address, acceptor).inspect_err(|&error| match error {
+        let say = |problem: &str| log!("listener {address}: {problem}");
+        let listener = verbs::Listener::new(net, address, acceptor);
+        match listener {
+            Ok(_) if Devices::any() => {}
+            Ok(_) => {
+                say("there is no RDMA device, so no client can connect yet; check `rdma link`")
+            }
             // nfsd tries IPv6 whether or not the kernel has it.
-            EAFNOSUPPORT => {}
-            EADDRINUSE => log!("listener {address}: the port is in use; check /proc/fs/nfsd/portlist"),
-            _ => log!("listener {address}: no RDMA device serves that address ({error:?}); check `rdma link`"),
-        })?;
-        if !Devices::any() {
-            log!("listener {address}: there is no RDMA device, so no client can connect yet; check `rdma link`");
+            Err(EAFNOSUPPORT) => {}
+            Err(EADDRINUSE) => say("the port is in use; check /proc/fs/nfsd/portlist"),
+            Err(error) => log!(
+                "listener {address}: no RDMA device serves that address ({error:?}); \
+                 check `rdma link`"
+            ),
         }
+        let listener = listener?;
         Ok(Self { listener, link })
     }
 

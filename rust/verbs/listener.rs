@@ -146,7 +146,10 @@ impl<A: Acceptor> Job for Shared<A> {
         }
         if lost && !bound {
             let address = binding.address;
-            log!("listener {address}: its RDMA device is gone, and it waits for one; check `rdma link`");
+            log!(
+                "listener {address}: its RDMA device is gone, and it waits for one; \
+                 check `rdma link`"
+            );
         }
     }
 }

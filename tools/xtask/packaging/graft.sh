@@ -40,8 +40,8 @@ kmake syncconfig
 [[ $(transports) == xprtrdma/ ]] || fail "Kbuild would build $(transports)"
 
 # Under net/ checkpatch is strict, and the usual layout of trace events fails two of its checks.
-ln -sfn "$source" "$2/original"
-(cd "$2" && diff -urN original/ linux/ | sed 's/^diff -urN/diff --git/' >graft.patch) || (($? == 1))
+cd "$2"
+ln -sfn "$source" original
+diff -urN original/ linux/ | sed 's/^diff -urN/diff --git/' >graft.patch || (($? == 1))
 "$tree/scripts/checkpatch.pl" --root="$tree" --no-signoff --showfile --show-types --terse \
-	--ignore COMMIT_MESSAGE,FILE_PATH_CHANGES,OPEN_ENDED_LINE,PARENTHESIS_ALIGNMENT \
-	"$2/graft.patch"
+	--ignore COMMIT_MESSAGE,FILE_PATH_CHANGES,OPEN_ENDED_LINE,PARENTHESIS_ALIGNMENT graft.patch
