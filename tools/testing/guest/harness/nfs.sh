@@ -114,7 +114,8 @@ assert_no_reconnect() {
 	assert_eq connect_count 1 "$(xprt_stat connect_count "$@" | sort -u)"
 }
 
-# Drop the connection of the mount on $MNT, by setting its address again.
+# Drop the connection of the mount on $MNT, by setting its address again. Under load, sunrpc may
+# never wake the writer; use prepare_injection then.
 force_reconnect() {
 	local address
 

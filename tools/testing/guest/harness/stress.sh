@@ -47,3 +47,13 @@ stop_load() {
 has_connected() {
 	(($(xprt_stat connect_count) >= $1))
 }
+
+# prepare_injection [FILE=VALUE...]: set up fail_sunrpc, by default to do nothing yet.
+prepare_injection() {
+	local setting
+
+	for setting in probability=0 verbose=0 times=-1 \
+		ignore-{cache-wait,{client,server}-disconnect}=Y "$@"; do
+		override "/sys/kernel/debug/fail_sunrpc/${setting%=*}" "${setting#*=}"
+	done
+}

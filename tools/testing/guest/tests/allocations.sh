@@ -8,18 +8,24 @@ source /src/tools/testing/guest/harness/stress.sh
 
 PLENTY=1000000
 
-# set_faults FILE VALUE
-set_faults() {
-	put "/sys/kernel/debug/failslab/$1" "$2"
-	put "/sys/kernel/debug/fail_page_alloc/$1" "$2"
+# failing COMMAND...: run a command while allocations fail at a random interval.
+failing() {
+	put /sys/kernel/debug/failslab/interval $((RANDOM % 300 + 2))
+	put /sys/kernel/debug/fail_page_alloc/interval $((RANDOM % 100 + 2))
+	tee /sys/kernel/debug/fail{slab,_page_alloc}/probability <<<100 >/dev/null
+	"$@" || echo "failed: $*"
+	tee /sys/kernel/debug/fail{slab,_page_alloc}/probability <<<0 >/dev/null
 }
 
 # fail_below START END: an allocation may fail only if its call stack has an address in this range.
 fail_below() {
-	local setting
+	local setting start end
 
-	for setting in probability=0 verbose=0 times=$PLENTY ignore-gfp-wait=N \
-		require-start="$1" require-end="$2"; do
+	# The soft devices' queues are left out, since vmalloc reports each failure with a call trace.
+	read -r start end < <(grep -A1 -w 'T __vmalloc_node_range_noprof' /proc/kallsyms |
+		awk '{ printf "0x%s ", $1 } END { print "" }')
+	for setting in probability=0 interval=1 verbose=0 times=$PLENTY ignore-gfp-wait=N \
+		require-start="$1" require-end="$2" reject-start="$start" reject-end="$end"; do
 		override "/sys/kernel/debug/failslab/${setting%=*}" "${setting#*=}"
 		override "/sys/kernel/debug/fail_page_alloc/${setting%=*}" "${setting#*=}"
 	done
@@ -31,17 +37,15 @@ failures() {
 		/sys/kernel/debug/fail{slab,_page_alloc}/times
 }
 
-# reconnects_in_vain FAILURES: reconnect, and say whether so many allocations have failed.
-reconnects_in_vain() {
-	force_reconnect
-	sleep 0.5
-	(($(failures) >= $1))
+reconnect_for_a_moment() {
+	put /sys/kernel/debug/fail_sunrpc/times 1
+	sleep 2
 }
 
 # A mount may fail while allocations do. One that exists must come through its reconnections.
 #@ kernel=debug VERS=3 ROUNDS=1
-#@ soak kernel=debug VERS=4.2 ROUNDS=15 timeout=1200
-#@ soak kernel=debug device=siw VERS=3 ROUNDS=15 timeout=1200
+#@ soak kernel=debug VERS=4.2 ROUNDS=10
+#@ soak kernel=debug device=siw VERS=3 ROUNDS=10
 while_connecting() {
 	local round size start
 
@@ -49,22 +53,20 @@ while_connecting() {
 	read -r size start < <(awk '$1 == "rpcrdma" { print $2, $6 }' /proc/modules)
 	fail_below "$start" "$(printf %#x $((start + size)))"
 	for ((round = 0; round < ROUNDS; round++)); do
-		set_faults probability 1
-		mount_nfs "$VERS" || echo "the mount failed"
-		set_faults probability 0
+		failing mount_nfs "$VERS"
 		unmount_nfs
 	done
 
 	mount_nfs "$VERS"
 	start_load
+	prepare_injection times=0 probability=100 ignore-client-disconnect=N
 	for ((round = 0; round < ROUNDS; round++)); do
-		set_faults probability 1
-		while_loaded reconnects_in_vain $(($(failures) + 5))
-		set_faults probability 0
+		failing reconnect_for_a_moment
 		await_progress
 	done
 	stop_load
 	echo "failed allocations: $(failures)"
+	assert_ge "failed allocations" "$ROUNDS" "$(failures)"
 }
 
 # Each STEPth allocation of a load fails in turn, until a load needs fewer.

@@ -22,14 +22,6 @@ inject_disconnects() {
 	await_progress
 }
 
-prepare_injection() {
-	local setting
-
-	for setting in probability=0 verbose=0 times=-1 ignore-{cache-wait,{client,server}-disconnect}=Y; do
-		override "$DEBUG/fail_sunrpc/${setting%=*}" "${setting#*=}"
-	done
-}
-
 #@ kernel=debug VERS=4.2 COUNT=5
 #@ soak kernel=debug VERS=4.2 COUNT=500 timeout=1800
 #@ soak kernel=debug device=siw VERS=3 COUNT=500 timeout=1800
