@@ -30,7 +30,7 @@ start_nfsd() {
 # serve_on ADDRESS: unlike a wildcard listener, this one belongs to a device.
 serve_on() {
 	export_directory
-	put /proc/fs/nfsd/max_block_size 1048576
+	put /proc/fs/nfsd/max_block_size "${BLOCK_SIZE-1048576}"
 	nfsdctl listener "+rdma:$1:20049"
 	nfsdctl threads 8
 	end_grace

@@ -43,7 +43,7 @@ reconnect_for_a_moment() {
 }
 
 # A mount may fail while allocations do. One that exists must come through its reconnections.
-#@ kernel=debug VERS=3 ROUNDS=1
+#@ kernel=debug device=siw VERS=3 ROUNDS=1
 #@ soak kernel=debug VERS=4.2 ROUNDS=10
 #@ soak kernel=debug device=siw VERS=3 ROUNDS=10
 while_connecting() {

@@ -14,19 +14,20 @@ DEBUG=/sys/kernel/debug
 inject_disconnects() {
 	local fault=$DEBUG/fail_sunrpc goal=$(($(xprt_stat connect_count) + $2))
 
-	put "$fault/ignore-$1-disconnect" N
-	put "$fault/probability" 10
+	on_both put "$fault/ignore-$1-disconnect" N
+	on_both put "$fault/probability" 10
 	while_loaded has_connected "$goal"
-	put "$fault/probability" 0
-	put "$fault/ignore-$1-disconnect" Y
+	on_both put "$fault/probability" 0
+	on_both put "$fault/ignore-$1-disconnect" Y
 	await_progress
 }
 
-#@ kernel=debug VERS=4.2 COUNT=5
-#@ soak kernel=debug VERS=4.2 COUNT=500 timeout=1800
+# Within one guest, soft-RoCE can touch a queue pair that it has let go: see robustness.rst.
+#@ kernel=debug device=siw VERS=4.2 COUNT=5
+#@ soak kernel=debug cable VERS=4.2 COUNT=500 timeout=1800
 #@ soak kernel=debug device=siw VERS=3 COUNT=500 timeout=1800
 injected_disconnects() {
-	prepare_injection
+	on_both prepare_injection
 	serve_and_mount "$VERS"
 	start_load
 	inject_disconnects client "$COUNT"

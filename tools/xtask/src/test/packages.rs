@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The slow checks of packaging. Their scripts are in `tools/xtask/packaging`.
+//! The slow checks of packaging. Their scripts are in `tools/testing/packaging`.
 
 use super::host::Check;
 use crate::{
@@ -24,7 +24,7 @@ pub const CHECKS: [Check; 5] = [
 const TOOLS: [&str; 5] = ["build-essential", "elfutils", "git", "lintian", "rpm"];
 
 fn script(name: &str) -> String {
-    format!("/src/tools/xtask/packaging/{name}")
+    format!("/src/tools/testing/packaging/{name}")
 }
 
 /// A second Debian root, so that the packages cannot lean on what the lab has installed.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Where a Call may be cut into a head, pages and a tail.
+//! Where a Call may be cut into a head and pages.
 
 use rpcrdma_protocol::rpc::{is_sequenced, precedes_plain_arguments};
 
