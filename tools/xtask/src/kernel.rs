@@ -52,7 +52,7 @@ pub fn prepare(root: &Root, kernel: Kernel) -> Result<String> {
     let (config, what) = match flavor {
         Kernel::Debug => (
             cache::read(lab_file("debug.config"))?,
-            "building the debug kernel (an hour of processor time)",
+            "building the debug kernel (half an hour of processor time)",
         ),
         _ => (String::new(), "generating its Rust metadata (3 minutes)"),
     };
