@@ -75,9 +75,11 @@ in_namespace() {
 		"source /src/tools/testing/guest/harness/lib.sh; ${*@Q}"
 }
 
-# Serve $EXPORT with NFSv4 from the namespace, as a container would.
+# Serve $EXPORT with NFSv4 from the namespace, as a container would. The guest's rpcbind is hidden,
+# or this mountd would take the place of the one that NFSv3 clients need.
 serve_in_namespace() {
 	export_directory
 	in_namespace unshare --mount sh -ec 'mount -t nfsd nfsd /proc/fs/nfsd
+		mount --bind /dev/null /run/rpcbind.sock
 		rpc.mountd -N 3; rpc.nfsd -N 3 --grace-time 10 --rdma=20049 4'
 }
