@@ -83,7 +83,7 @@ metadata() {
 clock() {
 	{
 		section measure "${@:2}" 1000000
-		printf '%s\n' runtime=3 ramp_time=500ms
+		printf '%s\n' runtime=2 ramp_time=300ms
 	} | run_fio
 	jq -r --arg name "$1" ".jobs[0].$2"' | "result \($name) microseconds \(1e6 / .iops)",
 		"result \($name) p99 \(.clat_ns.percentile."99.000000" / 1000)"' /tmp/fio.json

@@ -10,9 +10,13 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub struct Figures(BTreeMap<(Subject, String, String), Vec<f64>>);
 
-fn median(mut values: Vec<f64>) -> f64 {
+fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    [1, 2, 3].map(|quarter| values[values.len() * quarter / 4])
+}
+
+fn median(values: Vec<f64>) -> f64 {
+    quartiles(values)[1]
 }
 
 impl Figures {
@@ -34,13 +38,19 @@ impl Figures {
         rounds.with_context(|| format!("the guest gave no {column} for {row} on {subject}"))
     }
 
-    /// The median of each round's ratio, so that a host whose speed drifts cancels out.
-    fn ratio(&self, over: Subject, under: Subject, row: &str, column: &str) -> Result<f64> {
+    /// The median of each round's ratio, so that a host whose speed drifts cancels out. If the
+    /// rounds differ, the range of their middle half follows.
+    fn ratio(&self, over: Subject, under: Subject, row: &str, column: &str) -> Result<String> {
         let pairs = std::iter::zip(
             self.rounds(over, row, column)?,
             self.rounds(under, row, column)?,
         );
-        Ok(median(pairs.map(|(over, under)| over / under).collect()))
+        let [low, middle, high] = quartiles(pairs.map(|(over, under)| over / under).collect());
+        Ok(if low < high {
+            format!("{middle:.2} ({low:.2}-{high:.2})")
+        } else {
+            format!("{middle:.2}")
+        })
     }
 
     /// Prints one column for each subject, and the ratio of the first subject to each other one.
@@ -55,7 +65,7 @@ impl Figures {
         print!("\n{title:28}");
         subjects.iter().for_each(|subject| print!("{subject:>10}"));
         for other in others {
-            print!("{:>14}", format!("{first}/{other}"));
+            print!("{:>18}", format!("{first}/{other}"));
         }
         println!();
         for row in rows {
@@ -64,7 +74,7 @@ impl Figures {
                 print!("{:10.0}", median(self.rounds(subject, row, column)?));
             }
             for &other in others {
-                print!("{:14.2}", self.ratio(first, other, row, column)?);
+                print!("{:>18}", self.ratio(first, other, row, column)?);
             }
             println!();
         }
@@ -111,7 +121,7 @@ mod tests {
                 .unwrap();
         }
         let ratio = |row| figures.ratio(Subject::C, Subject::Rust, row, "b");
-        assert_eq!(ratio("a").unwrap(), 2.0);
+        assert_eq!(ratio("a").unwrap(), "2.00 (1.11-3.00)");
         assert!(ratio("missing").is_err());
     }
 }

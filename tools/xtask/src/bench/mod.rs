@@ -32,7 +32,7 @@ const EVENTS: [&str; 5] = [
 ];
 
 /// How often the subjects take turns when the wall clock is the measure.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 
 /// The most connections of one mount.
 const NCONNECT: u32 = 16;
@@ -74,7 +74,7 @@ named! {
 }
 
 impl Table {
-    fn machine(self, connections: u32) -> Machine {
+    fn machine(self, connections: u32, mixed: bool) -> Machine {
         let machine = Machine {
             // The C module needs over 9 MiB for the two ends of a connection.
             mebibytes: 2048.max(12 * connections),
@@ -87,9 +87,10 @@ impl Table {
                 append: vec!["init_on_alloc=0".into()],
                 ..machine
             },
+            // Two processors in all: with more than the host has, its scheduler is what is timed.
             Self::Clock => Machine {
-                cable: true,
-                cpus: 2,
+                cable: mixed,
+                cpus: if mixed { 1 } else { 2 },
                 ..machine
             },
             Self::Memory => Machine {
@@ -130,7 +131,8 @@ impl Bench<'_> {
         let default = if connections > 1 { "3" } else { "4.2" };
         let (version, device) = (self.version.unwrap_or(default), self.device);
         println!("\nNFSv{version} over {device} on Debian's kernel, emulated by QEMU");
-        let mut guests = self.lab.boot(&table.machine(connections), &mut self.log)?;
+        let machine = table.machine(connections, any_mixed(&self.subjects));
+        let mut guests = self.lab.boot(&machine, &mut self.log)?;
         let mut figures = Figures::default();
         for &subject in &self.subjects.repeat(rounds) {
             eprintln!("[bench] measuring {table} of {subject}");
@@ -181,6 +183,10 @@ impl Bench<'_> {
     }
 }
 
+fn any_mixed(subjects: &[Subject]) -> bool {
+    subjects.iter().any(|subject| subject.pair().is_mixed())
+}
+
 fn or_default<T: Clone>(chosen: &[T], default: &[T]) -> Vec<T> {
     if chosen.is_empty() { default } else { chosen }.to_vec()
 }
@@ -217,8 +223,7 @@ pub fn run(flags: &flags::Bench) -> Result<ExitCode> {
         "--connections must be a multiple of {NCONNECT}, up to 2048"
     );
     ensure!(
-        tables.iter().all(|table| table.machine(1).cable)
-            || !subjects.iter().any(|subject| subject.pair().is_mixed()),
+        !any_mixed(&subjects) || tables.iter().all(|table| table.machine(1, true).cable),
         "different modules need two guests, which only the clock and memory tables use"
     );
 
