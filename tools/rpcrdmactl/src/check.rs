@@ -115,8 +115,8 @@ impl Findings {
         let threads = machine.attribute("proc/fs/nfsd/threads").parse::<u32>();
         match (threads.is_ok_and(|threads| threads > 0), on_rdma) {
             (true, false) => {
-                let fix = "run `echo rdma 20049 > /proc/fs/nfsd/portlist`, and set rdma=y under \
-                           [nfsd] in /etc/nfs.conf";
+                let fix = "run `echo rdma 20049 > /proc/fs/nfsd/portlist`, and set rdma=y and \
+                           rdma-port=20049 under [nfsd] in /etc/nfs.conf";
                 self.fault(WARN, "nfsd", "runs with no RDMA listener".into(), fix);
             }
             (false, true) => {

@@ -38,7 +38,7 @@ install_and_purge() {
 	use_packaged_system
 	mkdir -p /etc/nfs.conf.d
 	defer rm /etc/nfs.conf.d/rdma.conf
-	printf '%s\n' '[nfsd]' rdma=y >/etc/nfs.conf.d/rdma.conf
+	printf '%s\n' '[nfsd]' rdma=y rdma-port=20049 >/etc/nfs.conf.d/rdma.conf
 
 	serve_by_nfs_conf rust
 	chroot "$SYSTEM" rpcrdmactl list | grep "$SERVER"
