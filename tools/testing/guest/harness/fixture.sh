@@ -50,9 +50,9 @@ delete_link() {
 	rdma link delete "${1-rdma0}"
 }
 
-# Print which module is loaded: rust, c or none.
+# Print which transport is loaded or built in: rust, c or none.
 loaded_module() {
-	if [[ ! -d /sys/module/rpcrdma ]]; then
+	if [[ ! -d /sys/module/rpcrdma && ! -d /proc/sys/sunrpc/svc_rdma ]]; then
 		echo none
 	elif [[ -d $RECORDS ]]; then
 		echo rust
