@@ -71,8 +71,9 @@ nfsd_restarted() {
 	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
-# rdma_cm reports a failover only if it changes the MAC address.
-#@ ROUNDS=2
+# rdma_cm reports a failover only if it changes the MAC address. Now and then that leaves soft-RoCE
+# unable to make connections: see robustness.rst.
+#@ device=siw ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=4 timeout=900
 bond_fails_over() {
 	local round
