@@ -71,12 +71,14 @@ client_in_a_namespace() {
 	assert_no_reconnect
 }
 
-#@ soak module=rust-c,c-rust
+# The C server never frees a backchannel, which holds the namespace, so it gets a version without.
+#@ soak module=rust-c VERS=4.2
+#@ soak module=c-rust VERS=4.0
 server_in_a_namespace() {
 	on_server add_namespace
 	route_to_namespace "$SERVER"
 	on_server serve_in_namespace
-	mount_nfs 4.2 "" "$MNT" "$FAR"
+	mount_nfs "$VERS" "" "$MNT" "$FAR"
 	on_both assert_module
 	check_io
 	assert_eq "threads outside the namespace" 0 "$(on_server cat /proc/fs/nfsd/threads)"
