@@ -54,6 +54,15 @@ static inline void rpcrdma_put_page_at(const void *addr)
 	put_page(virt_to_page(addr));
 }
 
+static inline void rpcrdma_put_sg_pages(struct scatterlist *sg)
+{
+	unsigned int count = PFN_UP(sg->offset + sg->length);
+	struct page *page = sg_page(sg);
+
+	while (count--)
+		put_page(page++);
+}
+
 static inline void rpcrdma_flush_page_at(const void *addr)
 {
 	flush_dcache_page(virt_to_page(addr));

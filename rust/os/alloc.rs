@@ -3,7 +3,11 @@
 //! Allocating on the writeback path.
 
 use crate::bindings;
-use kernel::{alloc::Flags, prelude::*, types::NotThreadSafe};
+use kernel::{
+    alloc::{flags::__GFP_ZERO, Allocator, Flags},
+    prelude::*,
+    types::NotThreadSafe,
+};
 
 /// Whether an allocation may wait for memory to be reclaimed.
 ///
@@ -75,6 +79,23 @@ pub(crate) fn filled<T>(len: usize, fill: impl FnMut(usize) -> T) -> Result<KVVe
         vector.push_within_capacity(value)?;
     }
     Ok(vector)
+}
+
+/// A buffer of `len` zeros. `Vec::from_elem` would set them one by one.
+pub(crate) fn zeros(len: u32, reclaim: Reclaim) -> Result<KVec<u8>> {
+    let mut buffer = KVec::with_capacity(len as usize, reclaim.flags() | __GFP_ZERO)?;
+    // SAFETY: There is room for `len` bytes, and the allocator has set them.
+    unsafe { buffer.inc_len(len as usize) };
+    Ok(buffer)
+}
+
+/// `Vec::push`, with no call while there is room.
+#[inline(always)]
+pub(crate) fn push<T, A: Allocator>(vector: &mut Vec<T, A>, value: T, reclaim: Reclaim) -> Result {
+    if vector.len() == vector.capacity() {
+        vector.reserve(1, reclaim.flags())?;
+    }
+    Ok(vector.push_within_capacity(value)?)
 }
 
 /// The machine's memory in bytes.

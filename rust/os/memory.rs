@@ -71,11 +71,13 @@ impl<A> Memory<'_, A> {
     }
 
     /// One address in each page that the bytes touch.
-    pub(crate) fn pages(&self) -> impl Iterator<Item = *mut c_void> + use<A> {
+    pub(crate) fn pages(&self) -> impl ExactSizeIterator<Item = *mut c_void> + use<A> {
         let offset = self.start.addr() % page::PAGE_SIZE;
         let first = self.start.wrapping_sub(offset);
-        let steps = (0..offset.saturating_add(self.len)).step_by(page::PAGE_SIZE);
-        steps.map(move |step| first.wrapping_add(step).cast())
+        // The bytes exist, so nothing here overflows.
+        let end = offset.wrapping_add(self.len);
+        let count = end.wrapping_add(page::PAGE_SIZE - 1) / page::PAGE_SIZE;
+        (0..count).map(move |n| first.wrapping_add(n.wrapping_mul(page::PAGE_SIZE)).cast())
     }
 
     /// Copies the bytes to the front of `out` and returns the rest of it, if it is long enough.

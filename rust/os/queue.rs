@@ -154,6 +154,8 @@ impl<T> Extend<Item<T>> for Queue<T> {
 impl<T> Drop for Queue<T> {
     #[inline(always)]
     fn drop(&mut self) {
-        while self.pop_front().is_some() {}
+        while let Some(item) = self.pop_front() {
+            drop(item);
+        }
     }
 }

@@ -16,6 +16,9 @@ pub const MAX_SEGMENTS: usize = 64;
 
 const SEGMENT_SIZE: usize = 16;
 
+/// An entry of the Read list: the word that announces it, a position and a segment.
+const READ_ENTRY_SIZE: usize = 8 + SEGMENT_SIZE;
+
 /// A run of memory that one end has registered for the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Segment {
@@ -28,12 +31,17 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn parse(reader: &mut Reader<'_>) -> Option<Self> {
-        let segment = Self {
+    fn read(reader: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
             handle: reader.word()?,
             length: reader.word()?,
             offset: reader.hyper()?,
-        };
+        })
+    }
+
+    /// As [`Self::read`], for a segment that is seen for the first time.
+    fn parse(reader: &mut Reader<'_>) -> Option<Self> {
+        let segment = Self::read(reader)?;
         segment.offset.checked_add(segment.length.into())?;
         Some(segment)
     }
@@ -165,15 +173,18 @@ impl<'a> ReplyChunk<'a> {
 }
 
 /// The Read list: memory from which the Responder pulls parts of a Call.
+///
+/// It holds exactly the entries, which have been checked.
 #[derive(Clone, Copy, Debug)]
-pub struct ReadList<'a>(Reader<'a>);
+pub struct ReadList<'a>(&'a [u8]);
 
 impl<'a> ReadList<'a> {
     fn parse(reader: &mut Reader<'a>) -> Result<Self, Fault> {
-        let list = Self(*reader);
-        for _ in 0..=MAX_SEGMENTS {
+        let mut list = *reader;
+        for count in 0..MAX_SEGMENTS + 1 {
             if !reader.present().ok_or(Fault::ChunkList)? {
-                return Ok(list);
+                let entries = list.take(count.saturating_mul(READ_ENTRY_SIZE));
+                return entries.map(Self).ok_or(Fault::ChunkList);
             }
             Position::new(reader.word().ok_or(Fault::ChunkList)?).ok_or(Fault::Position)?;
             Segment::parse(reader).ok_or(Fault::ChunkList)?;
@@ -183,17 +194,19 @@ impl<'a> ReadList<'a> {
 
     /// Every segment with its position, in list order.
     pub fn entries(self) -> impl Iterator<Item = (Position, Segment)> + 'a {
-        let mut reader = self.0;
+        let mut rest = self.0;
         core::iter::from_fn(move || {
-            reader.present()?.then_some(())?;
-            Some((Position::new(reader.word()?)?, Segment::parse(&mut reader)?))
+            let entry: &[u8; READ_ENTRY_SIZE];
+            (entry, rest) = rest.split_first_chunk()?;
+            let mut reader = Reader(entry);
+            reader.word()?;
+            Some((Position::new(reader.word()?)?, Segment::read(&mut reader)?))
         })
-        .fuse()
     }
 
     /// Whether the list has no segments.
-    pub fn is_empty(mut self) -> bool {
-        self.0.present() != Some(true)
+    pub fn is_empty(self) -> bool {
+        self.0.is_empty()
     }
 
     /// The segments that form the chunk at `position`.
@@ -233,7 +246,7 @@ impl<'a> Chunks<'a> {
         }
         *reader = rest;
         Ok(Self {
-            reads: ReadList(Reader(&[])),
+            reads: ReadList(&[]),
             writes: Reader(&[]),
             reply: None,
         })

@@ -20,6 +20,7 @@ pub(super) mod sealed {
 /// A transport header that can be sent.
 pub trait Header: sealed::Emit {
     /// The size on the wire.
+    #[inline(always)]
     fn size(&self) -> u32 {
         let mut size = 0u32;
         self.emit(&mut |_| size = size.saturating_add(4));
@@ -79,11 +80,10 @@ impl<H: Header> Inline<H> {
 
     /// Writes the header at the start of `out`, and returns what comes after it.
     pub fn write_header<'a>(&self, out: &'a mut [u8]) -> Option<&'a mut [u8]> {
-        let (header, rest) = out.split_at_mut_checked(self.header_size as usize)?;
-        let mut slots = header.chunks_exact_mut(4);
+        let (mut slots, rest) = out.split_at_mut_checked(self.header_size as usize)?;
         self.header.emit(&mut |word| {
-            if let Some(slot) = slots.next() {
-                slot.copy_from_slice(&word.to_be_bytes());
+            if let Some((slot, rest)) = core::mem::take(&mut slots).split_first_chunk_mut() {
+                (*slot, slots) = (word.to_be_bytes(), rest);
             }
         });
         Some(rest)

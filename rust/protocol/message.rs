@@ -86,12 +86,8 @@ impl Layout {
     pub fn whole(self) -> Span {
         Span {
             start: 0,
-            len: self.tail_start().saturating_add(self.tail),
+            len: self.head.wrapping_add(self.pages).wrapping_add(self.tail),
         }
-    }
-
-    fn tail_start(self) -> u32 {
-        self.head.saturating_add(self.pages)
     }
 
     /// Says where the bytes of `span` are kept, in order, or `None` if some lie beyond the end.
@@ -106,25 +102,28 @@ impl Layout {
             let left = end.checked_sub(at).filter(|&left| left > 0)?;
             let mut extent = self.locate(at, page_size);
             extent.len = extent.len.min(left);
-            at = at.saturating_add(extent.len);
+            at = at.wrapping_add(extent.len);
             Some(extent)
         }))
     }
 
     /// The longest extent that starts at stream offset `at`, which lies before the end.
+    ///
+    /// This runs for every page of every message, and `new` has ruled out overflow.
+    #[inline(always)]
     fn locate(self, at: u32, page_size: NonZeroU32) -> Extent {
-        let (part, offset, size) = if let Some(offset) = at.checked_sub(self.tail_start()) {
-            (Part::Tail, offset, self.tail)
-        } else if let Some(into) = at.checked_sub(self.head) {
-            let byte = self.page_base.saturating_add(into);
-            let offset = byte % page_size;
-            let end = offset.saturating_add(self.pages.saturating_sub(into));
-            let page = Part::Page(byte / page_size);
-            (page, offset, end.min(page_size.get()))
+        let into = at.wrapping_sub(self.head);
+        let (part, offset, len) = if at < self.head {
+            (Part::Head, at, self.head.wrapping_sub(at))
+        } else if into < self.pages {
+            let byte = self.page_base.wrapping_add(into);
+            let (page, offset) = (Part::Page(byte / page_size), byte % page_size);
+            let room = page_size.get().wrapping_sub(offset);
+            (page, offset, room.min(self.pages.wrapping_sub(into)))
         } else {
-            (Part::Head, at, self.head)
+            let offset = into.wrapping_sub(self.pages);
+            (Part::Tail, offset, self.tail.wrapping_sub(offset))
         };
-        let len = size.saturating_sub(offset);
         Extent { part, offset, len }
     }
 }

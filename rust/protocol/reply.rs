@@ -24,6 +24,7 @@ pub struct ReplyHeader<'a> {
 }
 
 impl Emit for ReplyHeader<'_> {
+    #[inline(always)]
     fn emit(&self, out: &mut impl FnMut(u32)) {
         out(self.xid.0);
         out(header::VERSION);
@@ -60,18 +61,30 @@ impl<'a> ReplyPlan<'a> {
         credits: u32,
         threshold: SendThreshold,
     ) -> Result<Self, Fault> {
-        let mut header = ReplyHeader {
+        let header = ReplyHeader {
             xid: call.xid,
             credits,
             offer: call.chunks,
             placed: Default::default(),
             long: None,
         };
-        let mut remainder = Remainder::of(reply);
+        if call.chunks.writes().next().is_some() || call.chunks.reply.is_some() {
+            return Self::place(header, Remainder::of(reply), results, threshold);
+        }
+        let (inline, long) = (Remainder::of(reply), Remainder::default());
+        Self::finish(header, inline, long, threshold)
+    }
 
+    /// Moves parts of `remainder` to the chunks that `header` returns.
+    fn place(
+        mut header: ReplyHeader<'a>,
+        mut remainder: Remainder,
+        results: &Results,
+        threshold: SendThreshold,
+    ) -> Result<Self, Fault> {
         // Chunks pair with results in order, and an empty chunk keeps its result inline
         // (RFC 8267 6.4.1).
-        let pairs = call.chunks.writes().zip(results.payloads());
+        let pairs = header.offer.writes().zip(results.payloads());
         for ((chunk, &payload), placed) in pairs.zip(&mut header.placed) {
             // The service may have cut a result off again after it announced it.
             if chunk.is_empty() || remainder.reduce(payload).is_err() {
@@ -85,14 +98,24 @@ impl<'a> ReplyPlan<'a> {
 
         let mut long = Remainder::default();
         if header.size().saturating_add(remainder.size()) > threshold.get() {
-            let room = call.chunks.reply.map_or(0, |chunk| chunk.0.capacity());
+            let room = header.offer.reply.map_or(0, |chunk| chunk.0.capacity());
             if remainder.size() > room {
                 return Err(Fault::ReplyTooLong);
             }
             header.long = Some(remainder.size());
             long = core::mem::take(&mut remainder);
         }
-        match Inline::new(header, remainder, threshold) {
+        Self::finish(header, remainder, long, threshold)
+    }
+
+    #[inline(always)]
+    fn finish(
+        header: ReplyHeader<'a>,
+        inline: Remainder,
+        long: Remainder,
+        threshold: SendThreshold,
+    ) -> Result<Self, Fault> {
+        match Inline::new(header, inline, threshold) {
             Ok(send) => Ok(Self { send, long }),
             Err(TooLong) => Err(Fault::ReplyTooLong),
         }
@@ -100,7 +123,9 @@ impl<'a> ReplyPlan<'a> {
 
     /// The payloads that go to Write chunks.
     pub fn payloads(&self) -> impl Iterator<Item = Payload> + '_ {
-        let placed = self.send.header().placed.iter().copied();
+        let header = self.send.header();
+        let pairs = header.offer.writes().zip(&header.placed);
+        let placed = pairs.map(|(_, &payload)| payload);
         placed.filter(|payload| payload.length().get() > 0)
     }
 

@@ -9,7 +9,11 @@ use super::{
 };
 use crate::{
     bindings::{self, ib_send_wr, ib_sge},
-    os::{alloc::Reclaim, memory::Outgoing, queue::Queue},
+    os::{
+        alloc::{self, Reclaim},
+        memory::Outgoing,
+        queue::Queue,
+    },
     protocol::{chunk::Segment, xdr::Xid},
 };
 use core::{ops::Range, ptr};
@@ -63,7 +67,7 @@ unsafe impl<T: Send> Send for Chain<T> {}
 
 impl<T> Chain<T> {
     pub(super) fn new(dma: Dma, send_size: u32, reclaim: Reclaim) -> Result<Self> {
-        let mut buffer = KVec::from_elem(0, send_size as usize, reclaim.flags())?;
+        let mut buffer = alloc::zeros(send_size, reclaim)?;
         Ok(Self {
             tag: Xid::default(),
             requests: KVec::with_capacity(REQUESTS, reclaim.flags())?,
@@ -94,12 +98,11 @@ impl<T> Chain<T> {
         self.scatter.size() > 0 || !matches!(self.outcome, Outcome::Nothing)
     }
 
+    #[inline(always)]
     fn push(&mut self, mut raw: RawRequest, sges: Range<usize>, reclaim: Reclaim) -> Result {
         raw.send.num_sge = sges.len().try_into()?;
         let first_sge = (!sges.is_empty()).then_some(sges.start);
-        Ok(self
-            .requests
-            .push(Request { raw, first_sge }, reclaim.flags())?)
+        alloc::push(&mut self.requests, Request { raw, first_sge }, reclaim)
     }
 
     fn request(opcode: bindings::ib_wr_opcode, invalidate: Option<u32>) -> ib_send_wr {
@@ -244,8 +247,7 @@ impl<T> Chain<T> {
             let [entry] = self.scatter.map(Direction::ToDevice, reclaim)? else {
                 return Err(EINVAL);
             };
-            self.sges
-                .push(super::dma::sge(entry, lkey), reclaim.flags())?;
+            alloc::push(&mut self.sges, super::dma::sge(entry, lkey), reclaim)?;
             start = offset.saturating_add(memory.size()).try_into()?;
         }
         // Some devices take an empty SGE for 2 GiB.
@@ -266,8 +268,7 @@ impl<T> Chain<T> {
         reclaim: Reclaim,
     ) -> Result<Range<usize>> {
         let first = self.sges.len();
-        self.sges
-            .push(ib_sge { addr, length, lkey }, reclaim.flags())?;
+        alloc::push(&mut self.sges, ib_sge { addr, length, lkey }, reclaim)?;
         Ok(first..self.sges.len())
     }
 

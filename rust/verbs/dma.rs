@@ -6,8 +6,8 @@ use super::driver;
 use crate::{
     bindings::{self, scatterlist},
     os::{
-        alloc::Reclaim,
-        memory::{Access, Memory, Readable},
+        alloc::{self, Reclaim},
+        memory::{Access, Memory},
     },
 };
 use core::ops::Range;
@@ -181,17 +181,15 @@ impl Scatter {
     /// Whether `memory` would continue the unmapped entries at a page boundary, as the device sees
     /// them. A bounce buffer keeps that boundary only for whole pages.
     pub(super) fn continues<A>(&self, memory: &Memory<'_, A>) -> bool {
-        let Some((end, last)) = self.end.zip(self.entries.last()) else {
-            return true;
-        };
-        let lengths = match self.dma.bounces {
-            true => last.length as usize | memory.size(),
-            false => 0,
-        };
-        (end | memory.start().addr() | lengths) % PAGE_SIZE == 0
+        let is_whole = |last: &scatterlist| (last.length as usize | memory.size()) % PAGE_SIZE == 0;
+        self.end.is_none_or(|end| {
+            (end | memory.start().addr()) % PAGE_SIZE == 0
+                && (!self.dma.bounces || self.entries.last().is_some_and(is_whole))
+        })
     }
 
     /// Takes references to `memory` and adds it to what [`Scatter::map`] maps next.
+    #[inline(always)]
     pub(super) fn push<A: Access>(&mut self, memory: &Memory<'_, A>, reclaim: Reclaim) -> Result {
         let (start, len) = (memory.start(), u32::try_from(memory.size())?);
         let adjacent = self.end == Some(start.addr()) && self.continues(memory);
@@ -204,7 +202,7 @@ impl Scatter {
             let mut entry = scatterlist::default();
             // SAFETY: The memory is in the linear mapping.
             unsafe { bindings::sg_set_buf(&mut entry, start.cast(), len) };
-            self.entries.push(entry, reclaim.flags())?;
+            alloc::push(&mut self.entries, entry, reclaim)?;
         }
         for page in memory.pages() {
             // SAFETY: The pages of `Memory` are reference-counted and held.
@@ -257,16 +255,12 @@ impl Scatter {
                 driver::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw())
             };
         }
-        for mut entry in self.entries.drain_all() {
-            // SAFETY: The entry was made from `Memory`, and holds its pages.
-            let memory = unsafe {
-                Memory::<Readable>::new(bindings::sg_virt(&mut entry).cast(), entry.length as usize)
-            };
-            for page in memory.pages() {
-                // SAFETY: Gives up the reference that the entry holds.
-                unsafe { bindings::rpcrdma_put_page_at(page) };
-            }
+        for entry in &mut self.entries {
+            // SAFETY: Gives up the references that the entry holds; it is forgotten below. Its
+            // `struct page`s are adjacent, as in any scatterlist.
+            unsafe { bindings::rpcrdma_put_sg_pages(entry) };
         }
+        self.entries.clear();
         (self.end, self.writable, self.size) = (None, true, 0);
     }
 }

@@ -10,7 +10,7 @@ use crate::{
     bindings,
     observe::{trace, Cause, Stat},
     os::{
-        alloc::Reclaim,
+        alloc::{self, Reclaim},
         queue::{Item, Queue},
     },
     protocol::xdr::Xid,
@@ -130,7 +130,7 @@ impl<H: Handler> Live<'_, H> {
     /// Posts one more Receive, within the shape's limit.
     pub(crate) fn add_receive(&self, reclaim: Reclaim) -> Result {
         let (shape, record) = (&self.hardware.shape, self.record());
-        let mut bytes = KVec::from_elem(0, shape.receive_size as usize, reclaim.flags())?;
+        let mut bytes = alloc::zeros(shape.receive_size, reclaim)?;
         let mapping = self.hardware.dma.map(&mut bytes, Direction::FromDevice);
         let mapping =
             mapping.inspect_err(|_| trace::rpcrdma_dma_map_err(record, shape.receive_size))?;

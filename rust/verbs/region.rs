@@ -233,11 +233,13 @@ impl<H: Handler> Live<'_, H> {
         let (mr, scatter) = (region.mr, &mut region.scatter);
         let mut room = self.hardware.shape.region_pages as usize;
         // A region is a list of whole pages, so it ends at the first gap.
-        while let Some(next) =
-            memory.next_if(|next| scatter.continues(next) && next.pages().count() <= room)
-        {
-            room = room.saturating_sub(next.pages().count());
-            scatter.push(&next, reclaim)?;
+        while let Some(next) = memory.peek().filter(|next| scatter.continues(next)) {
+            let Some(left) = room.checked_sub(next.pages().len()) else {
+                break;
+            };
+            scatter.push(next, reclaim)?;
+            room = left;
+            memory.next();
         }
         let length = u32::try_from(scatter.size())?;
         let entries = scatter.map(direction, reclaim);
