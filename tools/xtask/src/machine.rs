@@ -177,6 +177,11 @@ impl Machine {
         }
         for argument in &self.append {
             line += &format!(" {argument}");
+            // SLUB's sheaves keep the addresses of objects that they have handed out, which hides
+            // a leak. A cache with red zones has no sheaves.
+            if argument == "kmemleak=on" {
+                line += " slab_debug=Z";
+            }
         }
         line
     }

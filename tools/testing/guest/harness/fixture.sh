@@ -36,8 +36,20 @@ tear_down() {
 	[[ $LAB_ROLE == client ]] || retry 30 umount --recursive "$EXPORT"
 	unload_module
 	delete_link
+	[[ $(</proc/cmdline) != *kmemleak=on* ]] || assert_no_leaks
 	rm -rf /tmp/*
 	: >/run/lab/env
+}
+
+# kmemleak reports an object once it is five seconds old and two scans have found it unchanged.
+assert_no_leaks() {
+	local kmemleak=/sys/kernel/debug/kmemleak
+
+	put $kmemleak scan=off
+	sleep 5
+	put $kmemleak scan
+	put $kmemleak scan
+	assert_eq leaks "" "$(<$kmemleak)"
 }
 
 # add_link [NAME NETDEV]

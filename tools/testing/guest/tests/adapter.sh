@@ -95,6 +95,7 @@ has_struck() {
 # Each fault stays on for a moment, so that it meets the reconnection too.
 #@ soak kernel=debug VERS=4.2 ROUNDS=1
 #@ soak kernel=debug device=rxe,siw VERS=3,4.2 ROUNDS=10 timeout=1200
+#@ soak kernel=debug append=kmemleak=on VERS=4.2 ROUNDS=1 timeout=900
 device_faults() {
 	local fault round hits
 

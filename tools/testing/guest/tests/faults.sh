@@ -57,6 +57,7 @@ link_recreated() {
 #@ VERS=3 ROUNDS=2
 #@ soak kernel=debug VERS=4.2 ROUNDS=5 timeout=900
 #@ soak kernel=debug device=siw VERS=3 ROUNDS=5 timeout=900
+#@ soak kernel=debug append=kmemleak=on VERS=4.2 ROUNDS=1 timeout=900
 nfsd_restarted() {
 	local round
 
@@ -75,6 +76,7 @@ nfsd_restarted() {
 # unable to make connections: see robustness.rst.
 #@ device=siw ROUNDS=2
 #@ soak kernel=debug device=rxe,siw ROUNDS=4 timeout=900
+#@ soak kernel=debug append=kmemleak=on device=siw ROUNDS=1 timeout=900
 bond_fails_over() {
 	local round
 
@@ -158,6 +160,7 @@ release_calls() {
 #@ SEC=sys ROUNDS=1
 #@ soak SEC=krb5p ROUNDS=1
 #@ soak kernel=debug device=rxe,siw SEC=sys,krb5p ROUNDS=2 timeout=900
+#@ soak kernel=debug append=kmemleak=on SEC=krb5p ROUNDS=1 timeout=900
 calls_given_up() {
 	local round lister
 
@@ -205,22 +208,16 @@ load_use_unload() {
 	done
 }
 
+# The harness asks kmemleak afterwards.
 #@ soak kernel=debug append=kmemleak=on device=rxe,siw timeout=1800
 nothing_leaks() {
 	local scenario
 
-	put "$DEBUG/kmemleak" scan=off
 	for scenario in injected_disconnects link_recreated while_connecting; do
 		VERS=4.2 COUNT=10 ROUNDS=2 "$scenario"
 		unmount_nfs
 		stop_nfsd
 	done
-	unload_module
-	# An object is reported once it is five seconds old and two scans have found it unchanged.
-	sleep 5
-	put "$DEBUG/kmemleak" scan
-	put "$DEBUG/kmemleak" scan
-	assert_eq leaks "" "$(<"$DEBUG/kmemleak")"
 }
 
 milliseconds() {

@@ -40,6 +40,7 @@ legal_client() {
 #@ program=rpcrdma-peer ktap
 #@ program=rpcrdma-peer ktap soak device=siw
 #@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw timeout=900
+#@ program=rpcrdma-peer ktap soak kernel=debug append=kmemleak=on timeout=900
 broken_client() {
 	serve_peer
 	peer bad-headers bad-chunks overload
@@ -48,6 +49,7 @@ broken_client() {
 #@ program=rpcrdma-peer ktap
 #@ program=rpcrdma-peer ktap soak device=siw
 #@ program=rpcrdma-peer ktap soak kernel=debug device=rxe,siw timeout=900
+#@ program=rpcrdma-peer ktap soak kernel=debug append=kmemleak=on timeout=900
 broken_server() {
 	serve_peer
 	peer bad-replies grants fencing callbacks
