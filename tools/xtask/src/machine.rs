@@ -145,8 +145,15 @@ impl Machine {
             add(&format!(
                 "-netdev stream,id=cable,addr.type=unix,addr.path={run}/cable,{end}"
             ));
+            // Soft-RoCE frees packets with interrupts off, which lockdep forbids for those from a
+            // page pool. virtio-net has none when its buffers are large and not merged.
+            let buffers = match self.kernel {
+                Kernel::Debug => ",mrg_rxbuf=off,host_mtu=9000",
+                _ => "",
+            };
+            let mac = format!("52:54:00:00:00:0{address}");
             add(&format!(
-                "-device virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:00:00:0{address}"
+                "-device virtio-net-pci,netdev=cable,romfile=,mac={mac}{buffers}"
             ));
         }
         if self.terminal && role != Role::Server {

@@ -12,7 +12,8 @@ retransmissions() {
 #@ soak device=rxe,siw CREDITS=128,1024 SIZE=1m
 #@ soak CREDITS=4 SIZE=1m
 #@ soak kernel=debug device=rxe,siw CREDITS=4,128,1024 SIZE=1m timeout=900
-#@ soak kernel=debug device=rxe,siw CREDITS=4 SIZE=1m append=ib_core.force_mr=1 timeout=900
+#@ soak kernel=debug device=rxe,siw CREDITS=4,128,1024 SIZE=1m append=ib_core.force_mr=1 timeout=900
+#@ soak kernel=debug append=kmemleak=on device=siw CREDITS=4 SIZE=1m timeout=900
 forty_processes() {
 	modprobe rpcrdma
 	put /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
@@ -28,6 +29,7 @@ forty_processes() {
 
 #@ soak kernel=debug device=rxe,siw CONNECTIONS=160 timeout=900
 #@ soak memory=4096 CONNECTIONS=1008 timeout=1800
+#@ soak kernel=debug device=rxe,siw memory=8192 CONNECTIONS=1008 timeout=1800
 many_connections() {
 	start_nfsd
 	connect_many "$CONNECTIONS"
@@ -37,6 +39,11 @@ many_connections() {
 		"$(awk '$1 == "xprt:" && $5 == 1' /proc/self/mountstats | wc -l)"
 	assert_eq "connection ends" $((2 * CONNECTIONS)) \
 		"$(grep -cx 'state: established' "$RECORDS/connections")"
+	# On the debug kernel, closing them all takes longer than the harness would wait.
+	unmount_nfs
+	while grep -q . "$RECORDS/connections"; do
+		sleep 5
+	done
 }
 
 reclaimed_pages() {
@@ -44,8 +51,11 @@ reclaimed_pages() {
 }
 
 # A tmpfs takes all but 40 MiB, and twice that is written. The server is another guest, since
-# writing back to one's own memory would free none.
+# writing back to one's own memory would free none. On the debug kernel soft-RoCE cannot always
+# allocate a packet, which ends the connection.
 #@ soak module=c-rust memory=512 timeout=900
+#@ soak kernel=debug cable device=siw memory=512 timeout=900
+#@ soak kernel=debug cable memory=512 RECONNECTS=y timeout=900
 writeback_without_memory() {
 	local available before
 
@@ -60,5 +70,5 @@ writeback_without_memory() {
 	assert_ge "pages reclaimed" $((before + 1)) "$(reclaimed_pages)"
 	assert_eq checksum "$(cat /tmp/block{,,,}{,,,}{,,,,} | cksum) $EXPORT/large" \
 		"$(on_server cksum "$EXPORT/large")"
-	assert_no_reconnect
+	[[ ${RECONNECTS-} ]] || assert_no_reconnect
 }
