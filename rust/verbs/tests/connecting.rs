@@ -95,6 +95,9 @@ mod suite {
                 false => (client, server),
                 true => (server, client),
             };
+            // siw fails a Send that is under way when the peer leaves, so the leaver speaks last.
+            send(&leaver, NOTE, None)?;
+            receive(&other)?;
             let left = leaver.share();
             drop(leaver);
             assert!(left.live().is_none() && !left.has_failed());
