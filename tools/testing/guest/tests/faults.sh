@@ -108,6 +108,7 @@ bond_fails_over() {
 # The server's container is ended and deleted under load, and another takes its place.
 #@ cable ROUNDS=1
 #@ soak kernel=debug cable device=rxe,siw ROUNDS=2 timeout=900
+#@ soak kernel=debug append=kmemleak=on cable device=siw ROUNDS=1 timeout=900
 namespace_deleted() {
 	local round
 
@@ -129,6 +130,7 @@ namespace_deleted() {
 # Soft-RoCE is left out: it warns under packet loss, with the C module too.
 #@ cable device=siw
 #@ soak kernel=debug cable device=siw timeout=900
+#@ soak kernel=debug append=kmemleak=on cable device=siw timeout=900
 loss_and_outage() {
 	serve_and_mount 4.2
 	start_load

@@ -30,6 +30,7 @@ forty_processes() {
 #@ soak kernel=debug device=rxe,siw CONNECTIONS=160 timeout=900
 #@ soak memory=4096 CONNECTIONS=1008 timeout=1800
 #@ soak kernel=debug device=rxe,siw memory=8192 CONNECTIONS=1008 timeout=1800
+#@ soak kernel=debug append=kmemleak=on device=siw CONNECTIONS=160 timeout=1800
 many_connections() {
 	start_nfsd
 	connect_many "$CONNECTIONS"
@@ -56,6 +57,7 @@ reclaimed_pages() {
 #@ soak module=c-rust memory=512 timeout=900
 #@ soak kernel=debug cable device=siw memory=512 timeout=900
 #@ soak kernel=debug cable memory=512 RECONNECTS=y timeout=900
+#@ soak kernel=debug append=kmemleak=on cable device=siw memory=512 timeout=1800
 writeback_without_memory() {
 	local available before
 
