@@ -193,7 +193,7 @@ pub(super) unsafe extern "C" fn sendto<L: Listener>(thread: *mut svc_rqst) -> c_
     // while the device reads them. After a direct read, the Reply reaches beyond it.
     let end = raw.pages.wrapping_add(xdr::page_slots(raw).end);
     // SAFETY: The fields belong to the thread, and the context came from `recvfrom`. All of the
-    // Reply lies in the thread's pages, which it releases without writing to them again.
+    // Reply lies in the thread's pages, which it does not write to again while they are shared.
     let (call, reply) = unsafe {
         if (*thread).rq_next_page < end && end <= (*thread).rq_page_end {
             (*thread).rq_next_page = end;
@@ -201,7 +201,30 @@ pub(super) unsafe extern "C" fn sendto<L: Listener>(thread: *mut svc_rqst) -> c_
         (Item::from_raw(node), Buffer::new(raw))
     };
     let results = call.results;
-    status(transport.reply(call, reply, &results))
+    let sent = transport.reply(call, reply, &results);
+    // SAFETY: The transport has copied what it needs, or taken references to its pages.
+    unsafe { keep_reply_page(thread) };
+    status(sent)
+}
+
+/// Lets the thread use the page of a Reply's head again, if that was copied. Otherwise it would free
+/// the page and allocate another, in case a device still reads it.
+///
+/// # Safety
+///
+/// The thread must be the caller, and must have no further use for the bytes of its Reply.
+unsafe fn keep_reply_page(thread: *mut svc_rqst) {
+    // SAFETY: The slots belong to the thread, which replaces the pages before `rq_next_page`. The
+    // first holds a page of its own, never one of the page cache. Whoever was lent that page would
+    // have a reference.
+    unsafe {
+        let (first, next) = ((*thread).rq_respages, (*thread).rq_next_page);
+        if next > first && bindings::page_count(*first) == 1 {
+            bindings::rpcrdma_renew_page(*first);
+            ptr::swap(first, next.sub(1));
+            (*thread).rq_next_page = next.sub(1);
+        }
+    }
 }
 
 /// # Safety

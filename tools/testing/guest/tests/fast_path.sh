@@ -30,3 +30,18 @@ steady_state() {
 	assert_eq "allocations for 1 MiB" 0 "$(growth allocations 1M)"
 	assert_eq "allocations for 4 KiB" 0 "$(growth allocations 4k)"
 }
+
+# Each of these Replies is copied, so nfsd needs no new page for the next.
+#@ engine=icount
+reply_page_is_kept() {
+	[[ $MODULE == rust ]] || skip "the C module gives the page to the device"
+	serve_and_mount 3
+	transfer 4k
+	defer put "$TRACING/events/kmem/mm_page_alloc/filter" 0
+	put "$TRACING/events/kmem/mm_page_alloc/filter" 'comm == "nfsd"'
+	trace_events kmem:mm_page_alloc
+	dd if=/dev/zero of="$MNT/file" bs=1 count=200 oflag=direct conv=notrunc status=none
+	assert_ge WRITEs 200 "$(op_count WRITE)"
+	echo "nfsd has allocated $(trace_count mm_page_alloc) pages"
+	assert_fails traced mm_page_alloc 100
+}
