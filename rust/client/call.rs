@@ -33,14 +33,18 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
     let reply_route = ReplyRoute::choose(reply.layout(), result, terms);
     let mut header = CallHeader::new(xid, agreed.requester.ceiling(), reply_route);
     let mut batch = live.batch(xid, Reclaim::Never)?;
-    batch.expose(
-        reply.memory(reply_route.exposed(reply.layout()))?,
-        |segment| header.writable.push(segment).map_err(|_| EMSGSIZE),
-    )?;
+    if reply_route != ReplyRoute::Inline {
+        batch.expose(
+            reply.memory(reply_route.exposed(reply.layout()))?,
+            |segment| header.writable.push(segment).map_err(|_| EMSGSIZE),
+        )?;
+    }
     let route = header.route(call.layout(), argument, terms.send);
-    batch.expose(call.memory(route.exposed(call.layout()))?, |segment| {
-        header.readable.push(segment).map_err(|_| EMSGSIZE)
-    })?;
+    if route != CallRoute::Inline {
+        batch.expose(call.memory(route.exposed(call.layout()))?, |segment| {
+            header.readable.push(segment).map_err(|_| EMSGSIZE)
+        })?;
+    }
     let inline = header
         .frame(call.layout(), terms.send)
         .map_err(|_| EMSGSIZE)?;
@@ -57,13 +61,10 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
         route,
         reply_route,
     );
-    count_chunks(
-        live,
-        xid,
-        &header,
-        route.exposed(call.layout()).start,
-        reply_route,
-    );
+    if (route, reply_route) != (CallRoute::Inline, ReplyRoute::Inline) {
+        let position = route.exposed(call.layout()).start;
+        count_chunks(live, xid, &header, position, reply_route);
+    }
     let copied = inline.body().size().saturating_sub(batch.uncopied());
     live.handler().statistics.add(Field::CopiedOut, copied);
     agreed.requester.post(xid, batch, header.offer(), |open| {

@@ -186,6 +186,7 @@ impl CallHeader {
 }
 
 impl Emit for CallHeader {
+    #[inline(always)]
     fn emit(&self, out: &mut impl FnMut(u32)) {
         let (procedure, position) = match self.call_route {
             CallRoute::Inline => (header::RDMA_MSG, Position::ZERO),
@@ -211,6 +212,7 @@ impl Emit for CallHeader {
 }
 
 impl Emit for &CallHeader {
+    #[inline(always)]
     fn emit(&self, out: &mut impl FnMut(u32)) {
         CallHeader::emit(self, out);
     }

@@ -239,10 +239,12 @@ pub struct Chunks<'a> {
 impl<'a> Chunks<'a> {
     #[inline(always)]
     pub(super) fn parse(reader: &mut Reader<'a>) -> Result<Self, Fault> {
-        // Most headers have three empty lists.
+        // Most headers have three empty lists. Parsing others from a copy keeps `reader` in
+        // registers.
         let mut rest = *reader;
-        if (rest.hyper(), rest.word()) != (Some(0), Some(0)) {
-            return Self::parse_lists(reader);
+        if !matches!(rest.words(), Some([0, 0, 0])) {
+            let mut rest = *reader;
+            return Self::parse_lists(&mut rest).inspect(|_| *reader = rest);
         }
         *reader = rest;
         Ok(Self {

@@ -131,8 +131,8 @@ impl<'a> Incoming<'a> {
     #[inline(always)]
     fn decode(bytes: &'a [u8]) -> Option<Self> {
         let mut reader = Reader(bytes);
-        let xid = Xid(reader.word()?);
-        let (version, credits, procedure) = (reader.word()?, reader.word()?, reader.word()?);
+        let [xid, version, credits, procedure] = reader.words()?;
+        let xid = Xid(xid);
 
         // ERR_CHUNK takes 20 bytes, so the minimum size cannot apply to errors.
         if (version, procedure) == (VERSION, RDMA_ERROR) {

@@ -22,8 +22,9 @@ pub trait Header: sealed::Emit {
     /// The size on the wire.
     #[inline(always)]
     fn size(&self) -> u32 {
+        // The chunk lists are bounded, so this cannot wrap.
         let mut size = 0u32;
-        self.emit(&mut |_| size = size.saturating_add(4));
+        self.emit(&mut |_| size = size.wrapping_add(4));
         size
     }
 }

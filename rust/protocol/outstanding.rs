@@ -148,11 +148,17 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
         index & self.table.len().wrapping_sub(1)
     }
 
+    /// The slot at which the search for `xid` starts.
+    fn home(&self, xid: Xid) -> usize {
+        // XIDs count up in either byte order. The top bits of the product spread both evenly.
+        let count = xid.0.wrapping_add(xid.0.swap_bytes());
+        let fraction = u64::from(count.wrapping_mul(0x9e37_79b9));
+        (fraction.wrapping_mul(self.table.len() as u64) >> 32) as usize
+    }
+
     /// The slot that holds `xid`, or the empty one where it would go. Half the slots are empty.
     fn probe(&self, xid: Xid) -> usize {
-        // XIDs count up in either byte order. Multiplying spreads both over the table.
-        let mixed = (xid.0 ^ (xid.0.swap_bytes() >> 1)).wrapping_mul(0x9e37_79b9);
-        let mut index = self.wrap(mixed.rotate_left(16) as usize);
+        let mut index = self.home(xid);
         while matches!(self.table.get(index), Some(Some(entry)) if entry.xid != xid) {
             index = self.wrap(index.wrapping_add(1));
         }

@@ -73,6 +73,17 @@ impl<'a> Reader<'a> {
         Some(u32::from_be_bytes(*word))
     }
 
+    /// Reads several words for the price of one check.
+    #[inline(always)]
+    pub(super) fn words<const N: usize>(&mut self) -> Option<[u32; N]> {
+        let mut bytes = Reader(self.take(N.checked_mul(4)?)?);
+        let mut words = [0; N];
+        for word in &mut words {
+            *word = bytes.word()?;
+        }
+        Some(words)
+    }
+
     pub(super) fn hyper(&mut self) -> Option<u64> {
         let (hyper, rest) = self.0.split_first_chunk()?;
         self.0 = rest;

@@ -98,6 +98,7 @@ pub(crate) struct Call {
 
 impl Call {
     /// The transport header.
+    #[inline(always)]
     pub(super) fn header(&self) -> Result<Message<'_>, Fault> {
         match self
             .message

@@ -15,9 +15,10 @@ use crate::{
         inline::{ErrorHeader, Inline},
         message::{Layout, Remainder, Results},
         reply::ReplyPlan,
+        xdr::Xid,
     },
     sunrpc::xdr::{Buffer, Framed},
-    verbs::Ready,
+    verbs::{Batch, Ready},
 };
 use kernel::prelude::*;
 
@@ -127,6 +128,29 @@ fn build<'a>(
     describe(live, call, credits, reply.layout(), plan);
 
     let mut batch = live.batch(xid, Reclaim::Wait)?;
+    let mut invalidate = None;
+    if !header.chunks.is_empty() {
+        place(live, &mut batch, xid, reply, plan)?;
+        if session.terms.remote_invalidation {
+            invalidate = header.chunks.handle_to_invalidate();
+        }
+    }
+    let message = Framed(plan.send(), reply);
+    Ok(match record.get(Stat::CreditsInUse) > 1 {
+        true => batch.gather(&message, invalidate),
+        false => batch.send(&message, invalidate),
+    }?)
+}
+
+/// Adds the RDMA Writes of `plan` to `batch`.
+fn place(
+    live: &Live<'_>,
+    batch: &mut Batch<'_, Session>,
+    xid: Xid,
+    reply: &Buffer<'_, Readable>,
+    plan: &ReplyPlan<'_>,
+) -> Result {
+    let (session, record) = (live.handler(), live.record());
     for transfer in plan.transfers() {
         let to = transfer.to;
         trace::svcrdma_encode_wseg(
@@ -141,15 +165,7 @@ fn build<'a>(
         session.counters.writes.add(1);
         record.add(Stat::BytesWritten, to.length);
     }
-    let invalidate = session
-        .terms
-        .remote_invalidation
-        .then(|| header.chunks.handle_to_invalidate());
-    let (message, invalidate) = (Framed(plan.send(), reply), invalidate.flatten());
-    Ok(match record.get(Stat::CreditsInUse) > 1 {
-        true => batch.gather(&message, invalidate),
-        false => batch.send(&message, invalidate),
-    }?)
+    Ok(())
 }
 
 fn describe(live: &Live<'_>, call: &Call, credits: u32, reply: Layout, plan: &ReplyPlan<'_>) {

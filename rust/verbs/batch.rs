@@ -48,6 +48,7 @@ impl<'a, H: Handler> Draft<'a, H> {
     }
 
     /// Adds to the chain. After any failure the draft can only be dropped.
+    #[inline(always)]
     fn extend(
         &mut self,
         step: impl FnOnce(&mut Chain<H::Token>, &mut Queue<Region>) -> Result,
@@ -197,6 +198,7 @@ impl<H: Handler> Ready<'_, H> {
     /// Posts the batch, after earlier ones if they wait for room. Does not sleep.
     ///
     /// If the device refuses it, the connection fails.
+    #[inline(always)]
     pub(crate) fn post(mut self) -> Loan {
         let (live, place) = (self.0.live, self.0.place.take());
         let tag = self
@@ -286,6 +288,7 @@ impl<H: Handler> Invalidation<'_, H> {
 
 impl<H: Handler> Live<'_, H> {
     /// Starts a batch that belongs to the transaction `tag`. Building it may sleep.
+    #[inline(always)]
     pub(crate) fn batch(&self, tag: Xid, reclaim: Reclaim) -> Result<Batch<'_, H>> {
         Draft::new(self, tag, reclaim).map(Batch)
     }

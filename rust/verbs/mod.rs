@@ -33,7 +33,7 @@ use crate::bindings as driver;
 use adapter::driver;
 
 pub(crate) use self::{
-    batch::Ready,
+    batch::{Batch, Ready},
     cm::ConnectRequest,
     connection::{Connection, Handler, Live, Owner},
     device::{Devices, Limits, OutboundDepth},

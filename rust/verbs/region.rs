@@ -306,11 +306,21 @@ impl<H: Handler> Live<'_, H> {
 
     /// Ends `loan`, which `message` answers. [`Handler::fenced`] gets the proof and the message:
     /// at once if nothing is left to invalidate, and otherwise when that is done.
-    pub(crate) fn fence(&self, loan: Loan, mut message: Received) {
-        let record = self.record();
-        if loan.connection != record.id() {
-            return self.fail(Cause::Post(EINVAL));
+    #[inline(always)]
+    pub(crate) fn fence(&self, loan: Loan, message: Received) {
+        if loan.connection != self.record().id() {
+            self.fail(Cause::Post(EINVAL));
+        } else if loan.is_empty() && !message.has_invalidated() {
+            // SAFETY: The loan never had a region.
+            H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
+        } else {
+            self.fence_regions(loan, message);
         }
+    }
+
+    /// As [`Self::fence`], once the loan is known to be of this connection.
+    fn fence_regions(&self, loan: Loan, mut message: Received) {
+        let record = self.record();
         let recall = |place| self.regions.lock().recall(place);
         let mut lent = loan.place.map(recall).unwrap_or_default();
         let mut key = message.take_invalidated(record.id());

@@ -167,7 +167,12 @@ impl<H: Handler> Live<'_, H> {
             queue.writing = queue.writing.saturating_add(chain.scatter.size());
         }
         let room = self.hardware.send_depth.saturating_sub(queue.used);
-        if queue.established && (chain.entries() > room || !queue.backlog.is_empty()) {
+        let waits = chain.entries() > room || !queue.backlog.is_empty();
+        if queue.established && !queue.stopped && !waits {
+            self.post(&mut queue, chain, room);
+            return self.settle(queue);
+        }
+        if queue.established && waits {
             trace::rpcrdma_sq_full(self.record(), chain.tag, chain.entries(), room);
             self.record().note(Event::QueueWait, chain.tag);
             self.handler().queue_full();
@@ -189,10 +194,15 @@ impl<H: Handler> Live<'_, H> {
                 None => break,
             }
         }
-        self.record().set(Stat::SendQueueInUse, queue.used);
         self.record()
             .set(Stat::SendQueueBacklog, queue.backlog.len());
+        self.settle(queue);
+    }
 
+    /// Says how full the queue has become, and unlocks it.
+    #[inline(always)]
+    fn settle(&self, queue: SpinLockGuard<'_, SendQueue<H::Token>>) {
+        self.record().set(Stat::SendQueueInUse, queue.used);
         let congested =
             !queue.backlog.is_empty() || queue.writing > self.hardware.shape.write_budget;
         if congested != self.is_congested() {
@@ -204,6 +214,7 @@ impl<H: Handler> Live<'_, H> {
         }
     }
 
+    #[inline(always)]
     fn post(&self, queue: &mut SendQueue<H::Token>, mut chain: Item<Chain<H::Token>>, room: u32) {
         let (entries, callbacks) = (chain.entries(), &self.hardware.callbacks);
         let unsignalled = queue.unsignalled.saturating_add(entries);
