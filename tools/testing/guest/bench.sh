@@ -54,16 +54,38 @@ run_fio() {
 	fio --output-format=json --output=/tmp/fio.json --eta=never /tmp/job.fio
 }
 
+# operations BYTES INSTRUCTIONS: about how many operations take that long.
+operations() {
+	echo $(($2 / (125000 + 4 * $1)))
+}
+
 # instructions NAME DIRECTION BYTES DEPTH: the guest's clock ticks 1 ns for each instruction.
 instructions() {
-	# About a quarter second of that clock, because fio reports whole milliseconds.
-	local count=$((250000000 / (125000 + 4 * $3)))
+	local count
+
+	# A second of that clock: fio reports whole milliseconds, and the scheduler's choices vary.
+	count=$(operations "$3" 1000000000)
 
 	{
 		section warm-up "${@:2}" $((count / 10 + $4))
 		section measure "${@:2}" "$count"
 	} | run_fio
 	echo "result $1 instructions $(jq ".jobs[1].$2 | .runtime * 1e6 / .total_ios" /tmp/fio.json)"
+}
+
+# profile NAME DIRECTION BYTES DEPTH: share out the instructions by sampled call stacks.
+profile() {
+	local total
+
+	total=$(instructions "$@")
+	section sample "${@:2}" "$(operations "$3" 2000000000)" | cat /tmp/global.fio - >/tmp/job.fio
+	# One timer alone would fall into step with the operations.
+	perf record --quiet --all-cpus -g --no-buildid --output=/tmp/perf.data \
+		--event=cpu-clock/period={310019,373003,439007,503003}/ \
+		fio --output=/dev/null --eta=never /tmp/job.fio
+	perf script --input=/tmp/perf.data --fields=comm,ip,sym --kallsyms=/proc/kallsyms >/tmp/stacks
+	awk -v name="$1" -v total="${total##* }" -f /src/tools/testing/guest/layers.awk \
+		<(sort -rk6,6 /proc/modules) RS= /tmp/stacks
 }
 
 # Create a file, look at it and remove it. Without attribute caching, each step needs the server.

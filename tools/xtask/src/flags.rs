@@ -67,7 +67,7 @@ xflags::xflags! {
             repeated workload: String
             /// What to measure: c, rust, c-tuned, tcp, rust-c or c-rust (default: c and rust).
             repeated --module subject: Subject
-            /// What to print: instructions, events, clock or memory (default: the first two).
+            /// What to print: instructions and events (the default), profile, clock or memory.
             repeated --table table: Table
             /// rxe (the default) or siw.
             optional --device device: Device

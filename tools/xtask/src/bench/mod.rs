@@ -30,6 +30,7 @@ const EVENTS: [&str; 5] = [
     "dispatches",
     "switches",
 ];
+const LAYERS: [&str; 6] = ["transport", "copies", "device", "nfs", "scheduler", "other"];
 
 /// How often the subjects take turns when the wall clock is the measure.
 const ROUNDS: usize = 9;
@@ -68,6 +69,7 @@ named! {
     Table {
         Instructions = "instructions",
         Events = "events",
+        Profile = "profile",
         Clock = "clock",
         Memory = "memory",
     }
@@ -81,7 +83,7 @@ impl Table {
             ..Machine::default()
         };
         match self {
-            Self::Instructions | Self::Events => Machine {
+            Self::Instructions | Self::Events | Self::Profile => Machine {
                 engine: Engine::Icount,
                 // Each byte that `rep stos` clears would count as an instruction.
                 append: vec!["init_on_alloc=0".into()],
@@ -104,6 +106,7 @@ impl Table {
         match self {
             Self::Instructions => &workload::TIMED,
             Self::Events => &workload::COUNTED,
+            Self::Profile => &workload::TIMED[..5],
             Self::Clock => &workload::CLOCKED,
             Self::Memory => &[],
         }
@@ -174,6 +177,7 @@ impl Bench<'_> {
         let compare = |title, column| figures.compare(title, subjects, &rows, column);
         match table {
             Table::Events => figures.list("Per operation, both ends", subjects, &rows, &EVENTS),
+            Table::Profile => figures.list("Instructions by layer", subjects, &rows, &LAYERS),
             Table::Clock => {
                 compare("Microseconds per operation", "microseconds")?;
                 compare("99th percentile latency, us", "p99")
