@@ -88,17 +88,27 @@ profile() {
 		<(sort -rk6,6 /proc/modules) RS= /tmp/stacks
 }
 
-# Create a file, look at it and remove it. Without attribute caching, each step needs the server.
-metadata() {
-	local start count=300
-
-	mount_nfs "$VERS" "actimeo=0,nosharecache${options:+,$options}" /tmp/uncached
-	seq -f /tmp/uncached/%g "$count" >/tmp/names
-	start=$EPOCHREALTIME
+# churn COUNT: create files, look at them and remove them.
+churn() {
+	seq -f /tmp/uncached/%g "$1" >/tmp/names
 	xargs touch </tmp/names
 	xargs stat -c %s </tmp/names >/dev/null
 	xargs rm </tmp/names
-	echo "result metadata instructions $(((${EPOCHREALTIME/./} - ${start/./}) * 1000 / count))"
+}
+
+# The nanoseconds for which tasks have run. The clock also runs while the host reads a program.
+busy_time() {
+	awk '$1 == "cpu0" { print $8 }' /proc/schedstat
+}
+
+metadata() {
+	local start count=900
+
+	mount_nfs "$VERS" "actimeo=0,nosharecache${options:+,$options}" /tmp/uncached
+	churn 30
+	start=$(busy_time)
+	churn "$count"
+	echo "result metadata instructions $((($(busy_time) - start) / count))"
 }
 
 # clock NAME DIRECTION BYTES DEPTH
