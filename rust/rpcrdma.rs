@@ -51,7 +51,7 @@ struct RpcRdma {
     _server: svc::Class<server::Listener>,
     _settings: settings::Settings,
     _devices: verbs::Devices,
-    _workqueue: os::work::Workqueue,
+    _workqueues: os::work::Workqueues,
     _registry: observe::Registry,
 }
 
@@ -59,8 +59,8 @@ impl kernel::Module for RpcRdma {
     fn init(_: &'static ThisModule) -> Result<Self> {
         // SAFETY: A module is initialised once. Only transports use these two, and the classes
         // come later and go earlier.
-        let (_registry, _workqueue) =
-            unsafe { (observe::Registry::new(), os::work::Workqueue::new()?) };
+        let (_registry, _workqueues) =
+            unsafe { (observe::Registry::new(), os::work::Workqueues::new()?) };
         let _devices = verbs::Devices::register()?;
         let counters = settings::Counters::new()?;
         let _settings = settings::Settings::register(&counters)?;
@@ -75,7 +75,7 @@ impl kernel::Module for RpcRdma {
             _server,
             _settings,
             _devices,
-            _workqueue,
+            _workqueues,
             _registry,
         })
     }

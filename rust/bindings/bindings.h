@@ -93,9 +93,9 @@ static inline void rpcrdma_debugfs_create_file(const char *name, struct dentry *
 	debugfs_create_file(name, 0400, parent, data, fops);
 }
 
-static inline struct workqueue_struct *rpcrdma_alloc_workqueue(void)
+static inline struct workqueue_struct *rpcrdma_alloc_workqueue(const char *name, unsigned int flags)
 {
-	return alloc_workqueue(KBUILD_MODNAME, WQ_MEM_RECLAIM | WQ_UNBOUND, 0);
+	return alloc_workqueue("%s", WQ_MEM_RECLAIM | WQ_UNBOUND | flags, 0, name);
 }
 
 static inline void rpcrdma_init_delayed_work(struct delayed_work *dwork, work_func_t func,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's workqueue, and work that can be brought forward or stopped.
+//! The module's workqueues, and work that can be brought forward or stopped.
 
 use super::time;
 use crate::bindings;
@@ -15,35 +15,55 @@ use kernel::{
     workqueue,
 };
 
-/// Null unless the [`Workqueue`] exists.
+/// Both are null until the [`Workqueues`] exist.
 static QUEUE: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
+static POLLING: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
 
-/// A queue that makes progress without free memory. Dropping it waits for all its work.
-pub(crate) struct Workqueue(());
+/// Two queues that make progress without free memory. Dropping them waits for all their work.
+///
+/// Other work waits for completions, so polling for those needs a rescuer of its own.
+pub(crate) struct Workqueues(());
 
-impl Workqueue {
+impl Workqueues {
     /// # Safety
     ///
-    /// Only one may exist, and it must outlive every use of [`spawn`] and of a [`Timer`], other
-    /// than by work on the queue itself.
+    /// Only one may exist, and it must outlive every use of [`spawn`], of a [`Timer`] and of
+    /// [`polling_queue`], other than by jobs.
     pub(crate) unsafe fn new() -> Result<Self> {
-        // SAFETY: Has no preconditions.
-        let queue = unsafe { bindings::rpcrdma_alloc_workqueue() };
-        QUEUE.store(queue, Relaxed);
-        (!queue.is_null()).then(|| Self(())).ok_or(ENOMEM)
+        for (queue, name, flags) in [
+            (&QUEUE, c"rpcrdma", 0),
+            (&POLLING, c"rpcrdma-cq", bindings::WQ_SYSFS),
+        ] {
+            // SAFETY: The name is a string.
+            let raw = unsafe { bindings::rpcrdma_alloc_workqueue(name.as_char_ptr(), flags) };
+            queue.store(raw, Relaxed);
+        }
+        let queues = Self(());
+        let complete = !QUEUE.load(Relaxed).is_null() && !POLLING.load(Relaxed).is_null();
+        complete.then_some(queues).ok_or(ENOMEM)
     }
 }
 
-impl Drop for Workqueue {
+impl Drop for Workqueues {
     fn drop(&mut self) {
-        // SAFETY: The queue exists, and by the contract of `new` nobody else uses it any more.
-        unsafe { bindings::destroy_workqueue(QUEUE.load(Relaxed)) };
+        for queue in [QUEUE.load(Relaxed), POLLING.load(Relaxed)] {
+            if !queue.is_null() {
+                // SAFETY: The queue exists. By the contract of `new` only jobs still use either,
+                // and those have ended when the first is gone.
+                unsafe { bindings::destroy_workqueue(queue) };
+            }
+        }
     }
+}
+
+/// The queue on which ib_core is to poll completion queues.
+pub(crate) fn polling_queue() -> *mut bindings::workqueue_struct {
+    POLLING.load(Relaxed)
 }
 
 /// Runs `job` on the module's queue.
 pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) -> Result {
-    // SAFETY: The queue exists, by the contract of `Workqueue::new`.
+    // SAFETY: The queue exists, by the contract of `Workqueues::new`.
     let queue = unsafe { workqueue::Queue::from_raw(QUEUE.load(Relaxed).cast()) };
     Ok(queue.try_spawn(GFP_NOWAIT, job)?)
 }

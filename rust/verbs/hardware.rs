@@ -6,7 +6,7 @@ use super::{device::Limits, dma::Dma, driver, receive, send, Connection, Handler
 use crate::{
     bindings,
     observe::{trace, Cause},
-    os::memory::PAGE_SIZE,
+    os::{memory::PAGE_SIZE, work},
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -150,6 +150,10 @@ impl Resources {
         });
         let cq = cq.map_err(failed("create a completion queue"))?;
         self.cq = NonNull::new(cq);
+        // ib_core offers only queues whose workers preempt all others. At normal priority, one
+        // worker can go on from a completion to the RPC that it ends.
+        // SAFETY: The CQ has no QP yet, so nothing reads the field. The workqueue outlives it.
+        unsafe { (*cq).comp_wq = work::polling_queue() };
 
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(queue_pair_event::<H>),

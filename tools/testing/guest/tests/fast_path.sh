@@ -45,3 +45,17 @@ reply_page_is_kept() {
 	echo "nfsd has allocated $(trace_count mm_page_alloc) pages"
 	assert_fails traced mm_page_alloc 100
 }
+
+#@ engine=icount
+completions_use_our_workqueue() {
+	local event=$TRACING/events/workqueue/workqueue_queue_work
+
+	[[ $MODULE == rust ]] || skip "the C module uses ib_core's"
+	serve_and_mount 3
+	assert_eq priority 0 "$(</sys/bus/workqueue/devices/rpcrdma-cq/nice)"
+	defer put "$event/filter" 0
+	put "$event/filter" 'workqueue == "rpcrdma-cq"'
+	trace_events workqueue:workqueue_queue_work
+	transfer 4k
+	assert_ge "polls for 8 Calls and their Replies" 16 "$(trace_count workqueue_queue_work)"
+}
