@@ -131,6 +131,7 @@ impl Requester {
     }
 
     /// Posts a Call that was admitted. `before` runs first, under the lock that orders answers.
+    #[inline(always)]
     pub(crate) fn post<H: Handler>(
         &self,
         xid: Xid,
@@ -190,6 +191,7 @@ impl Requester {
             _ => None,
         };
         let mut calls = self.calls.lock();
+        let wanted = calls.is_wanted();
         let Some(call) = calls.answer(xid, grant) else {
             return;
         };
@@ -209,7 +211,9 @@ impl Requester {
         drop(calls);
 
         self.link.complete(proof, reply.ok());
-        self.link.room_available();
+        if wanted {
+            self.link.room_available();
+        }
         if call.awaited {
             self.answered.wake_all();
         }

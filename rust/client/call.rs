@@ -4,19 +4,27 @@
 
 use super::{
     connect::EXTRA_RECEIVES,
-    session::{Agreed, Live},
+    session::{Agreed, Live, Session},
     statistics::Field,
 };
 use crate::{
     compat::{ENOBUFS, ENOTCONN},
     observe::{log, trace, Cause, Event, Stat},
-    os::alloc::Reclaim,
+    os::{
+        alloc::Reclaim,
+        memory::{Readable, Writable},
+    },
     protocol::{
-        call::{CallHeader, CallRoute, ReplyRoute},
-        message::Layout,
+        call::{CallHeader, CallRoute, Offer, ReplyRoute},
+        inline::{Header, Inline, PlainHeader},
+        message::Remainder,
         xdr::Xid,
     },
-    sunrpc::{xdr::Framed, xprt::Request},
+    sunrpc::{
+        xdr::{Buffer, Framed},
+        xprt::Request,
+    },
+    verbs::{Batch, Ready},
 };
 use kernel::prelude::*;
 
@@ -31,46 +39,119 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
     let (call, reply) = (request.message()?, request.reply()?);
     let (argument, result) = request.eligible();
     let reply_route = ReplyRoute::choose(reply.layout(), result, terms);
-    let mut header = CallHeader::new(xid, agreed.requester.ceiling(), reply_route);
-    let mut batch = live.batch(xid, Reclaim::Never)?;
-    if reply_route != ReplyRoute::Inline {
+    let credits = agreed.requester.ceiling();
+    let sender = Sender {
+        live,
+        agreed,
+        xid,
+        busy: open > 0,
+        call: &call,
+    };
+    let whole = Remainder::of(call.layout());
+    match &Inline::new(PlainHeader { xid, credits }, whole, terms.send) {
+        Ok(inline) if reply_route == ReplyRoute::Inline => sender.plain(inline),
+        _ => sender.with_chunks(argument, &reply, reply_route),
+    }
+}
+
+/// A Call that has been admitted.
+struct Sender<'a> {
+    live: &'a Live<'a>,
+    agreed: &'a Agreed,
+    xid: Xid,
+    /// Whether other Calls are open.
+    busy: bool,
+    call: &'a Buffer<'a, Readable>,
+}
+
+impl<'a> Sender<'a> {
+    #[inline(always)]
+    fn plain(&self, inline: &Inline<PlainHeader>) -> Result {
+        let batch = self.live.batch(self.xid, Reclaim::Never)?;
+        let batch = self.finish(batch, inline)?;
+        self.describe(inline.header_size(), CallRoute::Inline, ReplyRoute::Inline);
+        self.post(batch, Offer::NONE)
+    }
+
+    /// `eligible` says that the pages of the Call may travel in a chunk of their own.
+    #[inline(never)]
+    fn with_chunks(
+        &self,
+        eligible: bool,
+        reply: &Buffer<'_, Writable>,
+        reply_route: ReplyRoute,
+    ) -> Result {
+        let (live, xid, call) = (self.live, self.xid, self.call);
+        let threshold = self.agreed.terms.send;
+        let mut header = CallHeader::new(xid, self.agreed.requester.ceiling(), reply_route);
+        let mut batch = live.batch(xid, Reclaim::Never)?;
         batch.expose(
             reply.memory(reply_route.exposed(reply.layout()))?,
             |segment| header.writable.push(segment).map_err(|_| EMSGSIZE),
         )?;
-    }
-    let route = header.route(call.layout(), argument, terms.send);
-    if route != CallRoute::Inline {
-        batch.expose(call.memory(route.exposed(call.layout()))?, |segment| {
+        let route = header.route(call.layout(), eligible, threshold);
+        let exposed = route.exposed(call.layout());
+        batch.expose(call.memory(exposed)?, |segment| {
             header.readable.push(segment).map_err(|_| EMSGSIZE)
         })?;
-    }
-    let inline = header
-        .frame(call.layout(), terms.send)
-        .map_err(|_| EMSGSIZE)?;
-    let batch = match open {
-        0 => batch.send(&Framed(&inline, &call), None),
-        _ => batch.gather(&Framed(&inline, &call), None),
-    }?;
+        let inline = header.frame(call.layout(), threshold);
+        let inline = inline.map_err(|_| EMSGSIZE)?;
+        let batch = self.finish(batch, &inline)?;
 
-    describe(
-        live,
-        xid,
-        call.layout(),
-        inline.header_size(),
-        route,
-        reply_route,
-    );
-    if (route, reply_route) != (CallRoute::Inline, ReplyRoute::Inline) {
-        let position = route.exposed(call.layout()).start;
-        count_chunks(live, xid, &header, position, reply_route);
+        self.describe(inline.header_size(), route, reply_route);
+        count_chunks(live, xid, &header, exposed.start, reply_route);
+        self.post(batch, header.offer())
     }
-    let copied = inline.body().size().saturating_sub(batch.uncopied());
-    live.handler().statistics.add(Field::CopiedOut, copied);
-    agreed.requester.post(xid, batch, header.offer(), |open| {
-        record.set(Stat::CreditsInUse, open);
-        record.note(Event::Call, xid)
-    })
+
+    #[inline(always)]
+    fn finish(
+        &self,
+        batch: Batch<'a, Session>,
+        inline: &Inline<impl Header>,
+    ) -> Result<Ready<'a, Session>> {
+        let batch = match self.busy {
+            true => batch.gather(&Framed(inline, self.call), None),
+            false => batch.send(&Framed(inline, self.call), None),
+        }?;
+        let copied = inline.body().size().saturating_sub(batch.uncopied());
+        self.live.handler().statistics.add(Field::CopiedOut, copied);
+        Ok(batch)
+    }
+
+    #[inline(always)]
+    fn post(&self, batch: Ready<'_, Session>, offer: Offer) -> Result {
+        let record = self.live.record();
+        self.agreed.requester.post(self.xid, batch, offer, |open| {
+            record.set(Stat::CreditsInUse, open);
+            record.note(Event::Call, self.xid)
+        })
+    }
+
+    #[inline(always)]
+    fn describe(&self, header: u32, route: CallRoute, reply: ReplyRoute) {
+        let (live, call) = (self.live, self.call.layout());
+        let (position, pad) = match route {
+            CallRoute::Inline => (0, 0),
+            CallRoute::ReadChunk(payload) => (payload.position().get(), payload.length().pad()),
+            CallRoute::Long => {
+                live.handler().statistics.add(Field::LongCalls, 1);
+                (0, 0)
+            }
+        };
+        let (head, pages, tail) = (call.head(), call.pages().len, call.tail());
+        trace::xprtrdma_marshal(
+            live.record(),
+            self.xid,
+            header,
+            head,
+            pages,
+            tail,
+            position,
+            pad,
+            route.name(),
+            reply.name(),
+        );
+    }
 }
 
 /// Decides what becomes of a message that could not be sent. Returns the result for sunrpc.
@@ -101,37 +182,6 @@ pub(super) fn failed(live: &Live<'_>, request: &Request<'_>, error: Error) -> Re
             Err(ENOTCONN)
         }
     }
-}
-
-fn describe(
-    live: &Live<'_>,
-    xid: Xid,
-    call: Layout,
-    header: u32,
-    route: CallRoute,
-    reply: ReplyRoute,
-) {
-    let (position, pad) = match route {
-        CallRoute::Inline => (0, 0),
-        CallRoute::ReadChunk(payload) => (payload.position().get(), payload.length().pad()),
-        CallRoute::Long => {
-            live.handler().statistics.add(Field::LongCalls, 1);
-            (0, 0)
-        }
-    };
-    let (head, pages, tail) = (call.head(), call.pages().len, call.tail());
-    trace::xprtrdma_marshal(
-        live.record(),
-        xid,
-        header,
-        head,
-        pages,
-        tail,
-        position,
-        pad,
-        route.name(),
-        reply.name(),
-    );
 }
 
 fn count_chunks(live: &Live<'_>, xid: Xid, header: &CallHeader, position: u32, reply: ReplyRoute) {

@@ -89,13 +89,17 @@ pub(crate) fn zeros(len: u32, reclaim: Reclaim) -> Result<KVec<u8>> {
     Ok(buffer)
 }
 
-/// `Vec::push`, with no call while there is room.
+/// `Vec::push`, with no call and no second copy while there is room.
 #[inline(always)]
 pub(crate) fn push<T, A: Allocator>(vector: &mut Vec<T, A>, value: T, reclaim: Reclaim) -> Result {
     if vector.len() == vector.capacity() {
         vector.reserve(1, reclaim.flags())?;
     }
-    Ok(vector.push_within_capacity(value)?)
+    let slot = vector.spare_capacity_mut().first_mut().ok_or(ENOMEM)?;
+    slot.write(value);
+    // SAFETY: The element after the last has just been set.
+    unsafe { vector.inc_len(1) };
+    Ok(())
 }
 
 /// The machine's memory in bytes.

@@ -105,6 +105,7 @@ impl Memory<'_, Writable> {
 }
 
 /// Copies `data` to `memory`, which must be exactly as long.
+#[inline(always)]
 pub(crate) fn scatter<'a>(
     data: &[u8],
     mut memory: impl Iterator<Item = Memory<'a, Writable>>,

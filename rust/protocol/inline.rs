@@ -91,7 +91,7 @@ impl<H: Header> Inline<H> {
     }
 }
 
-/// The header of an `RDMA_MSG` with no chunks, which is all that callbacks use (RFC 8167 5.3).
+/// The header of an `RDMA_MSG` with no chunks, as of small RPCs and all callbacks (RFC 8167 5.3).
 #[derive(Clone, Copy, Debug)]
 pub struct PlainHeader {
     /// The transaction.
@@ -101,9 +101,15 @@ pub struct PlainHeader {
 }
 
 impl sealed::Emit for PlainHeader {
+    #[inline(always)]
     fn emit(&self, out: &mut impl FnMut(u32)) {
-        let fixed = [self.xid.0, header::VERSION, self.credits, header::RDMA_MSG];
-        fixed.into_iter().chain([0; 3]).for_each(out);
+        out(self.xid.0);
+        out(header::VERSION);
+        out(self.credits);
+        out(header::RDMA_MSG);
+        out(0);
+        out(0);
+        out(0);
     }
 }
 

@@ -34,7 +34,6 @@ pub struct Outstanding<S> {
     granted: u32,
     open: u32,
     abandoned: u32,
-    /// Whether a Call has been turned away since the last answer.
     wanted: bool,
 }
 
@@ -73,6 +72,11 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
         self.open
     }
 
+    /// Whether a Call has been turned away since the last answer.
+    pub fn is_wanted(&self) -> bool {
+        self.wanted
+    }
+
     /// Whether a Call waits for credits that only abandoned Calls hold.
     ///
     /// No timer runs for those, so if the peer has dropped them only a new connection helps.
@@ -93,6 +97,7 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
     }
 
     /// Records a Call that [`Self::admit`] has passed, or else hands it back.
+    #[inline(always)]
     pub fn insert(&mut self, xid: Xid, call: T) -> Result<(), T> {
         let index = self.probe(xid);
         match self.table.get_mut(index) {
@@ -169,7 +174,8 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
     fn close_gap(&mut self, mut index: usize) {
         loop {
             index = self.wrap(index.wrapping_add(1));
-            let Some(entry) = self.table.get_mut(index).and_then(Option::take) else {
+            let slot = self.table.get_mut(index).filter(|slot| slot.is_some());
+            let Some(entry) = slot.and_then(Option::take) else {
                 return;
             };
             let home = self.probe(entry.xid);

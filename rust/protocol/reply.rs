@@ -53,7 +53,6 @@ pub struct ReplyPlan<'a> {
 
 impl<'a> ReplyPlan<'a> {
     /// Plans the answer to `call`, granting `credits`.
-    #[inline(always)]
     pub fn new(
         call: &Message<'a>,
         reply: Layout,
@@ -61,27 +60,15 @@ impl<'a> ReplyPlan<'a> {
         credits: u32,
         threshold: SendThreshold,
     ) -> Result<Self, Fault> {
-        let header = ReplyHeader {
+        let mut header = ReplyHeader {
             xid: call.xid,
             credits,
             offer: call.chunks,
             placed: Default::default(),
             long: None,
         };
-        if call.chunks.writes().next().is_some() || call.chunks.reply.is_some() {
-            return Self::place(header, Remainder::of(reply), results, threshold);
-        }
-        let (inline, long) = (Remainder::of(reply), Remainder::default());
-        Self::finish(header, inline, long, threshold)
-    }
+        let mut remainder = Remainder::of(reply);
 
-    /// Moves parts of `remainder` to the chunks that `header` returns.
-    fn place(
-        mut header: ReplyHeader<'a>,
-        mut remainder: Remainder,
-        results: &Results,
-        threshold: SendThreshold,
-    ) -> Result<Self, Fault> {
         // Chunks pair with results in order, and an empty chunk keeps its result inline
         // (RFC 8267 6.4.1).
         let pairs = header.offer.writes().zip(results.payloads());
@@ -105,17 +92,7 @@ impl<'a> ReplyPlan<'a> {
             header.long = Some(remainder.size());
             long = core::mem::take(&mut remainder);
         }
-        Self::finish(header, remainder, long, threshold)
-    }
-
-    #[inline(always)]
-    fn finish(
-        header: ReplyHeader<'a>,
-        inline: Remainder,
-        long: Remainder,
-        threshold: SendThreshold,
-    ) -> Result<Self, Fault> {
-        match Inline::new(header, inline, threshold) {
+        match Inline::new(header, remainder, threshold) {
             Ok(send) => Ok(Self { send, long }),
             Err(TooLong) => Err(Fault::ReplyTooLong),
         }

@@ -43,6 +43,18 @@ impl Default for Form {
 impl Form {
     /// The form of `call`, which may take up to `limit` bytes, and its size.
     pub(super) fn of(call: &Message<'_>, limit: u32) -> Result<(Self, u32), Fault> {
+        // Without Read chunks or GSS, a Call can stay as it has come.
+        let whole = |body: &&[u8]| call.chunks.reads.is_empty() && !rpc::is_sequenced(body);
+        if let Some(body) = call.body.filter(whole).map(<[u8]>::len) {
+            let position = u32::try_from(body).ok().filter(|&size| size <= limit);
+            let (position, paged) = (position.ok_or(Fault::CallTooLong)?, 0);
+            let form = Self::Split {
+                body,
+                position,
+                paged,
+            };
+            return Ok((form, position));
+        }
         let reassembly = Reassembly::new(call, limit)?;
         let size = reassembly.size();
         let position = match reassembly.lone_payload() {
@@ -87,6 +99,7 @@ pub(crate) struct Call {
     pub(super) xid: Xid,
     pub(super) arrived: Age,
     pub(super) form: Form,
+    pub(super) has_chunks: bool,
     /// It holds the chunk lists until the Reply has been planned.
     pub(super) message: Option<Received>,
     pub(super) pages: Option<Item<PageArray>>,

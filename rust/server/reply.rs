@@ -12,7 +12,7 @@ use crate::{
     os::{alloc::Reclaim, memory::Readable},
     protocol::{
         header::Fault,
-        inline::{ErrorHeader, Inline},
+        inline::{ErrorHeader, Header, Inline, PlainHeader},
         message::{Layout, Remainder, Results},
         reply::ReplyPlan,
         xdr::Xid,
@@ -49,9 +49,11 @@ pub(super) fn answer(
         session::retire(connection, call);
         return Err(ENOTCONN);
     };
-    let built = reply
-        .map_err(Obstacle::Local)
-        .and_then(|reply| build(&live, &call.request, &reply, results));
+    let built = match (reply, call.request.has_chunks) {
+        (Ok(reply), false) => build_plain(&live, call.request.xid, &reply),
+        (Ok(reply), true) => build(&live, &call.request, &reply, results),
+        (Err(error), _) => Err(Obstacle::Local(error)),
+    };
     let batch = match built {
         Ok(batch) => Ok(batch),
         Err(Obstacle::Peer(fault)) => return refuse(connection, call, fault),
@@ -100,6 +102,7 @@ pub(super) fn discard(connection: &Connection, call: Context) {
 }
 
 /// Posts the answer to `call`. If there is none, only a disconnect makes the client try again.
+#[inline(always)]
 fn conclude(live: &Live<'_>, call: Context, batch: Result<Ready<'_, Session>>) -> Result {
     if let Err(error) = batch {
         live.fail(Cause::of_post(error));
@@ -109,6 +112,24 @@ fn conclude(live: &Live<'_>, call: Context, batch: Result<Ready<'_, Session>>) -
     Ok(())
 }
 
+/// The Reply to a Call without chunks needs no plan.
+#[inline(always)]
+fn build_plain<'a>(
+    live: &'a Live<'_>,
+    xid: Xid,
+    reply: &Buffer<'_, Readable>,
+) -> Result<Ready<'a, Session>, Obstacle> {
+    let (session, body) = (live.handler(), Remainder::of(reply.layout()));
+    let credits = session.grant();
+    let Ok(inline) = &Inline::new(PlainHeader { xid, credits }, body, session.terms.send) else {
+        return Err(Obstacle::Peer(Fault::ReplyTooLong));
+    };
+    describe(live, xid, credits, reply.layout(), inline, c"inline");
+    let batch = live.batch(xid, Reclaim::Wait)?;
+    Ok(send(live, batch, &Framed(inline, reply), None)?)
+}
+
+#[inline(never)]
 fn build<'a>(
     live: &'a Live<'_>,
     call: &Call,
@@ -125,32 +146,10 @@ fn build<'a>(
         session.terms.send,
     );
     let plan = plan.as_ref().map_err(|&fault| Obstacle::Peer(fault))?;
-    describe(live, call, credits, reply.layout(), plan);
+    let placement = describe_payloads(live, xid, plan);
+    describe(live, xid, credits, reply.layout(), plan.send(), placement);
 
     let mut batch = live.batch(xid, Reclaim::Wait)?;
-    let mut invalidate = None;
-    if !header.chunks.is_empty() {
-        place(live, &mut batch, xid, reply, plan)?;
-        if session.terms.remote_invalidation {
-            invalidate = header.chunks.handle_to_invalidate();
-        }
-    }
-    let message = Framed(plan.send(), reply);
-    Ok(match record.get(Stat::CreditsInUse) > 1 {
-        true => batch.gather(&message, invalidate),
-        false => batch.send(&message, invalidate),
-    }?)
-}
-
-/// Adds the RDMA Writes of `plan` to `batch`.
-fn place(
-    live: &Live<'_>,
-    batch: &mut Batch<'_, Session>,
-    xid: Xid,
-    reply: &Buffer<'_, Readable>,
-    plan: &ReplyPlan<'_>,
-) -> Result {
-    let (session, record) = (live.handler(), live.record());
     for transfer in plan.transfers() {
         let to = transfer.to;
         trace::svcrdma_encode_wseg(
@@ -165,27 +164,56 @@ fn place(
         session.counters.writes.add(1);
         record.add(Stat::BytesWritten, to.length);
     }
-    Ok(())
+    let invalidate = match session.terms.remote_invalidation {
+        true => header.chunks.handle_to_invalidate(),
+        false => None,
+    };
+    Ok(send(live, batch, &Framed(plan.send(), reply), invalidate)?)
 }
 
-fn describe(live: &Live<'_>, call: &Call, credits: u32, reply: Layout, plan: &ReplyPlan<'_>) {
+#[inline(always)]
+fn send<'a>(
+    live: &Live<'_>,
+    batch: Batch<'a, Session>,
+    message: &Framed<'_, impl Header>,
+    invalidate: Option<u32>,
+) -> Result<Ready<'a, Session>> {
+    match live.record().get(Stat::CreditsInUse) > 1 {
+        true => batch.gather(message, invalidate),
+        false => batch.send(message, invalidate),
+    }
+}
+
+/// Traces the payloads that are placed, and names the chunks that are used.
+fn describe_payloads(live: &Live<'_>, xid: Xid, plan: &ReplyPlan<'_>) -> &'static CStr {
     let mut placed = false;
     for payload in plan.payloads() {
         let (position, len) = (payload.position().get(), payload.length());
-        trace::svcrdma_payload(live.record(), call.xid, position, len.get(), len.pad());
+        trace::svcrdma_payload(live.record(), xid, position, len.get(), len.pad());
         placed = true;
     }
-    let placement = match (placed, plan.is_long()) {
+    match (placed, plan.is_long()) {
         (false, false) => c"inline",
         (true, false) => c"write list",
         (false, true) => c"reply chunk",
         (true, true) => c"write list and reply chunk",
-    };
-    let (header, inline) = (plan.send().header_size(), plan.send().body().size());
+    }
+}
+
+#[inline(always)]
+fn describe(
+    live: &Live<'_>,
+    xid: Xid,
+    credits: u32,
+    reply: Layout,
+    send: &Inline<impl Header>,
+    placement: &CStr,
+) {
+    let (header, inline) = (send.header_size(), send.body().size());
     let (head, pages, tail) = (reply.head(), reply.pages().len, reply.tail());
     trace::svcrdma_reply(
         live.record(),
-        call.xid,
+        xid,
         credits,
         header,
         head,

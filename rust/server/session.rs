@@ -118,32 +118,31 @@ fn grow(live: &Live<'_>, wanted: u32) {
     trace::svcrdma_grant(live.record(), state.grants.grant(), state.grants.receives());
 }
 
-/// Takes on a Call with `reads` Read segments. It keeps its Receive until [`retire`].
-fn arrive(live: &Live<'_>, xid: Xid, form: Form, reads: usize, message: Received) {
-    let mut state = live.handler().state.lock();
+/// Takes on a Call. It keeps its Receive until [`retire`].
+#[inline(always)]
+fn arrive(live: &Live<'_>, request: Call) {
+    let session = live.handler();
+    let mut state = session.state.lock();
     let Some(mut call) = state.spare.pop_front() else {
         return live.fail(Cause::NoMemory);
     };
     let wanted = state.grants.arrive();
     live.record().set(Stat::CreditsInUse, state.grants.held());
-    let others_wait = state.pages.has_waiting();
+    let pulled = request.form.pages().1 > 0 || state.pages.has_waiting() && request.is_sequenced();
+    call.request = request;
+    if wanted == 0 && !pulled {
+        state.ready.push_back(call);
+        drop(state);
+        return session.link.call_waits();
+    }
     drop(state);
+
     if wanted > 0 {
         grow(live, wanted);
     }
-
-    call.request = Call {
-        xid,
-        arrived: live.record().note(Event::Call, xid),
-        form,
-        message: Some(message),
-        pages: None,
-        charged: 0,
-        overhead: reads.saturating_mul(live.read_overhead()),
-    };
-    match form.pages() {
-        (_, 0) if !(others_wait && call.request.is_sequenced()) => live.handler().dispatch(call),
-        _ => pull::start(live, call),
+    match pulled {
+        true => pull::start(live, call),
+        false => session.dispatch(call),
     }
 }
 
@@ -175,27 +174,38 @@ impl Handler for Session {
 
     fn received(live: &Live<'_>, message: Received) {
         let (record, limit) = (live.record(), live.handler().limit.load(Relaxed));
-        let (xid, form, reads) = match Incoming::parse(message.bytes()) {
+        let (xid, form, chunks) = match Incoming::parse(message.bytes()) {
             Incoming::Call(call) => {
                 let (form, size) =
                     Form::of(&call, limit).unwrap_or_else(|fault| (Form::Faulty(fault), 0));
                 let inline = call.body.map_or(0, <[u8]>::len) as u32;
                 trace::svcrdma_decode_rqst(record, call.xid, call.credits, inline, size);
-                (call.xid, form, call.chunks.reads.entries().count())
+                (call.xid, form, Some(call.chunks).filter(|c| !c.is_empty()))
             }
             // A Reply to a callback has no chunks, so this is a Long Call that lacks its chunk.
             Incoming::Reply(reply) if reply.body.is_none() => {
-                (reply.xid, Form::Faulty(Fault::NoMessage), 0)
+                (reply.xid, Form::Faulty(Fault::NoMessage), None)
             }
             Incoming::Reply(reply) => return backchannel::answered(live, reply.xid, message),
             Incoming::Error(xid, _) => return backchannel::answered(live, xid, message),
-            Incoming::Invalid(xid, fault) => (xid, Form::Faulty(fault), 0),
+            Incoming::Invalid(xid, fault) => (xid, Form::Faulty(fault), None),
             Incoming::Ignored(fault) => {
                 record.dropped(Xid::default(), fault);
                 return live.repost(message);
             }
         };
-        arrive(live, xid, form, reads, message);
+        let reads = chunks.map_or(0, |chunks| chunks.reads.entries().count());
+        let call = Call {
+            xid,
+            arrived: record.note(Event::Call, xid),
+            form,
+            has_chunks: chunks.is_some(),
+            message: Some(message),
+            pages: None,
+            charged: 0,
+            overhead: reads.saturating_mul(live.read_overhead()),
+        };
+        arrive(live, call);
     }
 
     fn read(live: &Live<'_>, call: Context) {

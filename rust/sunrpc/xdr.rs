@@ -44,6 +44,7 @@ impl<'a, A: 'a> Buffer<'a, A> {
     ///
     /// During `'a`, the head, the tail and those pages of `raw` that are present must meet the
     /// invariants of `Memory<'a, A>`, and the page array must not change.
+    #[inline(always)]
     pub(super) unsafe fn new(raw: &bindings::xdr_buf) -> Result<Self> {
         let ([head], [tail]) = (raw.head, raw.tail);
         let lengths = (head.iov_len.try_into()?, tail.iov_len.try_into()?);
@@ -67,6 +68,7 @@ impl<'a, A: 'a> Buffer<'a, A> {
     }
 
     /// The bytes of `span`, in runs that each lie within the head, one page or the tail.
+    #[inline(always)]
     pub(crate) fn memory(&self, span: Span) -> Result<impl Iterator<Item = Memory<'a, A>> + '_> {
         let extents = self.layout.extents(span, PAGE_SIZE).ok_or(EINVAL)?;
         Ok(extents.map(|extent| {
@@ -120,6 +122,7 @@ impl Buffer<'_, Writable> {
     }
 
     /// Copies as much of `data` as fits to the start of the buffer, and says how much that was.
+    #[inline(always)]
     pub(super) fn fill(&self, data: &[u8]) -> Result<u32> {
         let len = self.layout.whole().len.min(data.len().try_into()?);
         let data = data.get(..len as usize).ok_or(EINVAL)?;
@@ -139,6 +142,7 @@ const LONG_RUN: usize = 3072;
 
 impl<H: Header> Framed<'_, H> {
     /// Copies all but the first run of at least `long` bytes.
+    #[inline(always)]
     fn write(&self, out: &mut [u8], long: usize) -> Option<Option<Gap<'_>>> {
         let (Self(inline, buffer), size, mut gap) = (self, out.len(), None);
         let mut rest = inline.write_header(out)?;
@@ -164,6 +168,7 @@ unsafe impl<H: Header> Outgoing for Framed<'_, H> {
         self.0.size()
     }
 
+    #[inline(always)]
     fn write_to(&self, out: &mut [u8]) -> Option<()> {
         self.write(out, usize::MAX).map(drop)
     }

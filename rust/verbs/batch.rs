@@ -149,6 +149,7 @@ impl<'a, H: Handler> Batch<'a, H> {
     }
 
     /// Ends the batch with a copy of `message`, which may invalidate one of the peer's keys.
+    #[inline(always)]
     pub(crate) fn send(
         self,
         message: &impl Outgoing,
@@ -160,6 +161,7 @@ impl<'a, H: Handler> Batch<'a, H> {
     /// As [`Batch::send`], but the device may take a long run of `message` from its own page. That
     /// saves a copy and costs a completion, until which the page is held. It pays on a busy
     /// connection, where the completion shares its wake-up with others.
+    #[inline(always)]
     pub(crate) fn gather(
         self,
         message: &impl Outgoing,
@@ -211,6 +213,8 @@ impl<H: Handler> Ready<'_, H> {
             live.regions.lock().lend(place, &mut self.0.exposed);
         }
         self.0.post(Outcome::Nothing);
+        // The chain and the regions have gone, so there is nothing left to drop.
+        core::mem::forget(self);
         let connection = live.record().id();
         Loan {
             connection,

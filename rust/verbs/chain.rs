@@ -260,6 +260,7 @@ impl<T> Chain<T> {
         self.push(RawRequest { send }, first..self.sges.len(), reclaim)
     }
 
+    #[inline(always)]
     fn add_sge(
         &mut self,
         addr: u64,

@@ -53,7 +53,9 @@ fn a_lower_grant_binds_at_once() {
     let mut table = granted(8, 8);
     (1..=4).for_each(|xid| open(&mut table, xid));
     table.answer(Xid(1), Some(3));
+    assert!(!table.is_wanted());
     assert_eq!(table.admit(Xid(5)), Err(Blocked::NoCredit));
+    assert!(table.is_wanted());
     table.answer(Xid(2), Some(3));
     assert_eq!(table.admit(Xid(5)), Ok(()));
 }
