@@ -8,13 +8,16 @@ source /src/tools/testing/guest/harness/stress.sh
 
 PLENTY=1000000
 
-# failing COMMAND...: run a command while allocations fail at a random interval.
+# failing COMMAND...: run a command while allocations fail at a random interval. At a short one no
+# attempt to connect succeeds, and a mount would try for minutes, so the failures end after 20 s.
 failing() {
 	put /sys/kernel/debug/failslab/interval $((RANDOM % 300 + 2))
 	put /sys/kernel/debug/fail_page_alloc/interval $((RANDOM % 100 + 2))
 	tee /sys/kernel/debug/fail{slab,_page_alloc}/probability <<<100 >/dev/null
-	"$@" || echo "failed: $*"
+	"$@" &
+	timeout 20 tail --pid=$! --follow /dev/null || :
 	tee /sys/kernel/debug/fail{slab,_page_alloc}/probability <<<0 >/dev/null
+	wait $! || echo "failed: $*"
 }
 
 # fail_below START END: an allocation may fail only if its call stack has an address in this range.
