@@ -43,26 +43,21 @@ impl Default for Form {
 impl Form {
     /// The form of `call`, which may take up to `limit` bytes, and its size.
     pub(super) fn of(call: &Message<'_>, limit: u32) -> Result<(Self, u32), Fault> {
-        // Without Read chunks or GSS, a Call can stay as it has come.
-        let whole = |body: &&[u8]| call.chunks.reads.is_empty() && !rpc::is_sequenced(body);
-        if let Some(body) = call.body.filter(whole).map(<[u8]>::len) {
-            let position = u32::try_from(body).ok().filter(|&size| size <= limit);
-            let (position, paged) = (position.ok_or(Fault::CallTooLong)?, 0);
-            let form = Self::Split {
-                body,
-                position,
-                paged,
-            };
-            return Ok((form, position));
-        }
-        let reassembly = Reassembly::new(call, limit)?;
-        let size = reassembly.size();
-        let position = match reassembly.lone_payload() {
-            Some(payload) if payload.length().get() > 0 => payload.position().get(),
-            // nfsd expects all of a Call without pages in the head.
-            Some(_) => size,
-            None if call.chunks.reads.is_empty() => size,
-            None => return Ok((Self::Paged(size), size)),
+        let (position, size) = match call.body.filter(|_| call.chunks.reads.is_empty()) {
+            Some(body) => {
+                let size = u32::try_from(body.len()).ok().filter(|&size| size <= limit);
+                size.zip(size).ok_or(Fault::CallTooLong)?
+            }
+            None => {
+                let reassembly = Reassembly::new(call, limit)?;
+                let size = reassembly.size();
+                match reassembly.lone_payload() {
+                    Some(payload) if payload.length().get() > 0 => (payload.position().get(), size),
+                    // nfsd expects all of a Call without pages in the head.
+                    Some(_) => (size, size),
+                    None => return Ok((Self::Paged(size), size)),
+                }
+            }
         };
         // What follows a chunk goes in the pages too. Parts of nfsd overlook a tail, and read on
         // beyond the pages instead.
