@@ -147,14 +147,10 @@ impl Requester {
             offer,
             sent: before(calls.open().saturating_add(1)),
         };
-        if calls.insert(xid, open).is_err() {
-            // The batch is dropped after the lock.
-            return Err(ENOBUFS);
-        }
+        // On failure, the batch is dropped after the lock.
+        let open = calls.insert(xid, open).map_err(|_| ENOBUFS)?;
         let (gathered, loan) = (batch.uncopied() > 0, batch.post());
-        if let Some(open) = calls.get_mut(xid) {
-            (open.exposed, open.loan) = (gathered || !loan.is_empty(), Some(loan));
-        }
+        (open.exposed, open.loan) = (gathered || !loan.is_empty(), Some(loan));
         Ok(())
     }
 

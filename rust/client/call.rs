@@ -17,7 +17,6 @@ use crate::{
     protocol::{
         call::{CallHeader, CallRoute, Offer, ReplyRoute},
         inline::{Header, Inline, PlainHeader},
-        message::Remainder,
         xdr::Xid,
     },
     sunrpc::{
@@ -47,8 +46,7 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
         busy: open > 0,
         call: &call,
     };
-    let whole = Remainder::of(call.layout());
-    match &Inline::new(PlainHeader { xid, credits }, whole, terms.send) {
+    match &Inline::plain(xid, credits, call.layout(), terms.send) {
         Ok(inline) if reply_route == ReplyRoute::Inline => sender.plain(inline),
         _ => sender.with_chunks(argument, &reply, reply_route),
     }
@@ -109,10 +107,7 @@ impl<'a> Sender<'a> {
         batch: Batch<'a, Session>,
         inline: &Inline<impl Header>,
     ) -> Result<Ready<'a, Session>> {
-        let batch = match self.busy {
-            true => batch.gather(&Framed(inline, self.call), None),
-            false => batch.send(&Framed(inline, self.call), None),
-        }?;
+        let batch = batch.gather(&Framed(inline, self.call), None, self.busy)?;
         let copied = inline.body().size().saturating_sub(batch.uncopied());
         self.live.handler().statistics.add(Field::CopiedOut, copied);
         Ok(batch)

@@ -9,8 +9,7 @@ use crate::{
     protocol::{
         credits::CLIENT_CALLBACKS,
         header::{Fault, Incoming, Message},
-        inline::{ErrorHeader, Inline, PlainHeader},
-        message::Remainder,
+        inline::Inline,
         xdr::Xid,
     },
     sunrpc::{
@@ -90,15 +89,7 @@ fn refuse(live: &Live<'_>, agreed: &Agreed, xid: Xid) -> Result<(), Cause> {
     {
         return Err(Cause::CallbackOverrun);
     }
-    let inline = Inline::new(
-        ErrorHeader {
-            xid,
-            credits,
-            fault,
-        },
-        Remainder::default(),
-        agreed.terms.send,
-    );
+    let inline = Inline::error(xid, credits, fault, agreed.terms.send);
     let inline = inline.map_err(|_| Cause::Post(EMSGSIZE))?;
     let batch = live
         .batch(xid, Reclaim::Never)
@@ -110,11 +101,7 @@ fn refuse(live: &Live<'_>, agreed: &Agreed, xid: Xid) -> Result<(), Cause> {
 /// Sends the service's Reply to a callback. It takes no credit of ours.
 pub(super) fn reply(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> Result {
     let (xid, credits, reply) = (request.xid(), CLIENT_CALLBACKS, request.message()?);
-    let inline = Inline::new(
-        PlainHeader { xid, credits },
-        Remainder::of(reply.layout()),
-        agreed.terms.send,
-    );
+    let inline = Inline::plain(xid, credits, reply.layout(), agreed.terms.send);
     let inline = inline.map_err(|_| EMSGSIZE)?;
     let batch = live
         .batch(xid, Reclaim::Never)?

@@ -4,7 +4,7 @@
 
 use super::{
     header::{self, Fault},
-    message::Remainder,
+    message::{Layout, Remainder},
     negotiate::SendThreshold,
     xdr::Xid,
 };
@@ -100,6 +100,20 @@ pub struct PlainHeader {
     pub credits: u32,
 }
 
+impl Inline<PlainHeader> {
+    /// All of `message`, with no chunks.
+    #[inline(always)]
+    pub fn plain(
+        xid: Xid,
+        credits: u32,
+        message: Layout,
+        threshold: SendThreshold,
+    ) -> Result<Self, TooLong> {
+        let header = PlainHeader { xid, credits };
+        Self::new(header, Remainder::of(message), threshold)
+    }
+}
+
 impl sealed::Emit for PlainHeader {
     #[inline(always)]
     fn emit(&self, out: &mut impl FnMut(u32)) {
@@ -122,6 +136,23 @@ pub struct ErrorHeader {
     pub credits: u32,
     /// What is wrong with the Call.
     pub fault: Fault,
+}
+
+impl Inline<ErrorHeader> {
+    /// The answer to a Call that has `fault`.
+    pub fn error(
+        xid: Xid,
+        credits: u32,
+        fault: Fault,
+        threshold: SendThreshold,
+    ) -> Result<Self, TooLong> {
+        let header = ErrorHeader {
+            xid,
+            credits,
+            fault,
+        };
+        Self::new(header, Remainder::default(), threshold)
+    }
 }
 
 impl sealed::Emit for ErrorHeader {

@@ -98,18 +98,20 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
 
     /// Records a Call that [`Self::admit`] has passed, or else hands it back.
     #[inline(always)]
-    pub fn insert(&mut self, xid: Xid, call: T) -> Result<(), T> {
+    pub fn insert<'a>(&'a mut self, xid: Xid, call: T) -> Result<&'a mut T, T>
+    where
+        T: 'a,
+    {
         let index = self.probe(xid);
         match self.table.get_mut(index) {
             Some(slot @ None) if self.open < self.ceiling => {
-                let abandoned = false;
-                *slot = Some(Entry {
+                self.open = self.open.saturating_add(1);
+                let entry = slot.insert(Entry {
                     xid,
-                    abandoned,
+                    abandoned: false,
                     call,
                 });
-                self.open = self.open.saturating_add(1);
-                Ok(())
+                Ok(&mut entry.call)
             }
             _ => Err(call),
         }

@@ -7,14 +7,7 @@ use crate::{
     compat::{ENOBUFS, ENOTCONN},
     observe::{trace, Cause, Event, Stat},
     os::{alloc::Reclaim, memory::Reclaimed},
-    protocol::{
-        call::Offer,
-        credits::SERVER_CALLBACKS,
-        header::Fault,
-        inline::{Inline, PlainHeader},
-        message::Remainder,
-        xdr::Xid,
-    },
+    protocol::{call::Offer, credits::SERVER_CALLBACKS, header::Fault, inline::Inline, xdr::Xid},
     requester::{Failure, Requester},
     sunrpc::{
         xdr::Framed,
@@ -54,8 +47,7 @@ impl xprt::Transport for Backchannel {
         requester.admit(&live, xid)?;
 
         let (call, credits) = (request.message()?, requester.ceiling());
-        let body = Remainder::of(call.layout());
-        let Ok(inline) = Inline::new(PlainHeader { xid, credits }, body, session.terms.send) else {
+        let Ok(inline) = Inline::plain(xid, credits, call.layout(), session.terms.send) else {
             record.faulted(xid, Fault::CallTooLong);
             request.fail();
             return Ok(());

@@ -12,8 +12,8 @@ use crate::{
     os::{alloc::Reclaim, memory::Readable},
     protocol::{
         header::Fault,
-        inline::{ErrorHeader, Header, Inline, PlainHeader},
-        message::{Layout, Remainder, Results},
+        inline::{Header, Inline},
+        message::{Layout, Results},
         reply::ReplyPlan,
         xdr::Xid,
     },
@@ -78,16 +78,7 @@ pub(super) fn refuse(connection: &Connection, call: Context, fault: Fault) -> Re
         Fault::Version(_) => trace::svcrdma_err_vers(record, xid),
         _ => trace::svcrdma_err_chunk(record, xid),
     }
-    let credits = session.grant();
-    let inline = Inline::new(
-        ErrorHeader {
-            xid,
-            credits,
-            fault,
-        },
-        Remainder::default(),
-        session.terms.send,
-    );
+    let inline = Inline::error(xid, session.grant(), fault, session.terms.send);
     let batch = inline.map_err(|_| EMSGSIZE).and_then(|inline| {
         live.batch(xid, Reclaim::Wait)?
             .send(&Framed(&inline, &Buffer::empty()), None)
@@ -119,9 +110,8 @@ fn build_plain<'a>(
     xid: Xid,
     reply: &Buffer<'_, Readable>,
 ) -> Result<Ready<'a, Session>, Obstacle> {
-    let (session, body) = (live.handler(), Remainder::of(reply.layout()));
-    let credits = session.grant();
-    let Ok(inline) = &Inline::new(PlainHeader { xid, credits }, body, session.terms.send) else {
+    let (session, credits) = (live.handler(), live.handler().grant());
+    let Ok(inline) = &Inline::plain(xid, credits, reply.layout(), session.terms.send) else {
         return Err(Obstacle::Peer(Fault::ReplyTooLong));
     };
     describe(live, xid, credits, reply.layout(), inline, c"inline");
@@ -178,10 +168,8 @@ fn send<'a>(
     message: &Framed<'_, impl Header>,
     invalidate: Option<u32>,
 ) -> Result<Ready<'a, Session>> {
-    match live.record().get(Stat::CreditsInUse) > 1 {
-        true => batch.gather(message, invalidate),
-        false => batch.send(message, invalidate),
-    }
+    let busy = live.record().get(Stat::CreditsInUse) > 1;
+    batch.gather(message, invalidate, busy)
 }
 
 /// Traces the payloads that are placed, and names the chunks that are used.

@@ -8,7 +8,7 @@ use super::{
     pull::{self, Pages},
 };
 use crate::{
-    observe::{trace, Cause, Event, Stat, Waiting},
+    observe::{trace, Cause, Event, Record, Stat, Waiting},
     os::{
         alloc::Reclaim,
         memory::Reclaimed,
@@ -28,7 +28,7 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed, Release},
         new_spinlock, Arc, SetOnce, SpinLock,
     },
 };
@@ -65,6 +65,8 @@ pub(crate) struct Session {
     pub(super) outbound: OutboundDepth,
     /// The longest Call.
     pub(super) limit: Atomic<u32>,
+    /// A copy of [`Grants::grant`], so that a Reply needs no lock to read it.
+    grant: Atomic<u32>,
     pub(super) state: Pin<KBox<SpinLock<State>>>,
     pub(super) callbacks: SetOnce<Pin<KBox<Requester>>>,
 }
@@ -81,6 +83,7 @@ impl Session {
             limits: request.limits,
             outbound: request.outbound,
             limit: Atomic::new(0),
+            grant: Atomic::new(1),
             state: KBox::pin_init(new_spinlock!(State::new(Grants::new(1))), GFP_KERNEL)?,
             callbacks: SetOnce::new(),
         })
@@ -88,7 +91,13 @@ impl Session {
 
     /// The credits to announce.
     pub(super) fn grant(&self) -> u32 {
-        self.state.lock().grants.grant()
+        self.grant.load(Acquire)
+    }
+
+    /// Lets Replies announce the credits of `grants`.
+    pub(super) fn announce(&self, record: &Record, grants: &Grants) {
+        self.grant.store(grants.grant(), Release);
+        record.set(Stat::Credits, grants.grant());
     }
 
     /// Queues `call` for nfsd.
@@ -114,7 +123,7 @@ fn grow(live: &Live<'_>, wanted: u32) {
         .count();
     let mut state = live.handler().state.lock();
     state.grants.added(added as u32);
-    live.record().set(Stat::Credits, state.grants.grant());
+    live.handler().announce(live.record(), &state.grants);
     trace::svcrdma_grant(live.record(), state.grants.grant(), state.grants.receives());
 }
 

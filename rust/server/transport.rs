@@ -58,7 +58,7 @@ impl Transport {
         session.state.lock().grants = grants;
         session.limit.store(limit, Relaxed);
         record.set(Stat::CreditsMax, ceiling);
-        record.set(Stat::Credits, grants.grant());
+        session.announce(record, &grants);
 
         self.0.open(shape, 0)?;
         let live = self.0.live().ok_or(Cause::Closed)?;

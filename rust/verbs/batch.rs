@@ -3,7 +3,7 @@
 //! Building work for the Send Queue. Dropping it unposted gives everything back.
 
 use super::{
-    chain::{Chain, Outcome},
+    chain::{Chain, Outcome, GATHER_SGES},
     dma::Direction,
     region::Region,
     Handler, Live, Loan, Received,
@@ -30,12 +30,14 @@ struct Draft<'a, H: Handler> {
     place: Option<u32>,
     /// Whether a step has failed, leaving a part of it in the chain.
     spoilt: bool,
+    /// Whether the chain is likely to be signalled, whatever it holds.
+    signal_due: bool,
 }
 
 impl<'a, H: Handler> Draft<'a, H> {
     #[inline(always)]
     fn new(live: &'a Live<'a, H>, tag: Xid, reclaim: Reclaim) -> Result<Self> {
-        let mut chain = live.take_chain(reclaim)?;
+        let (mut chain, signal_due) = live.take_chain(reclaim)?;
         chain.begin(tag);
         Ok(Self {
             live,
@@ -44,6 +46,7 @@ impl<'a, H: Handler> Draft<'a, H> {
             exposed: Queue::default(),
             place: None,
             spoilt: false,
+            signal_due,
         })
     }
 
@@ -159,16 +162,18 @@ impl<'a, H: Handler> Batch<'a, H> {
     }
 
     /// As [`Batch::send`], but the device may take a long run of `message` from its own page. That
-    /// saves a copy and costs a completion, until which the page is held. It pays on a busy
-    /// connection, where the completion shares its wake-up with others.
+    /// saves a copy and needs a completion, until which the page is held. So it is done only if one
+    /// is due anyway, or if the connection is `busy` and it will share its wake-up with others.
     #[inline(always)]
     pub(crate) fn gather(
         self,
         message: &impl Outgoing,
         invalidate: Option<u32>,
+        busy: bool,
     ) -> Result<Ready<'a, H>> {
-        let gather = self.0.live.hardware.limits.send_sges >= 3;
-        self.finish(message, gather, invalidate)
+        let wanted = busy || self.0.signal_due;
+        let possible = self.0.live.hardware.limits.send_sges >= GATHER_SGES;
+        self.finish(message, wanted && possible, invalidate)
     }
 
     #[inline(always)]

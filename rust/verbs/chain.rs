@@ -22,6 +22,9 @@ use kernel::prelude::*;
 /// The work requests that a chain takes without allocating.
 const REQUESTS: usize = 8;
 
+/// The most SGEs of a Send that gathers. A chain has room for them, since writeback relies on it.
+pub(super) const GATHER_SGES: u32 = 3;
+
 /// Every member starts with an `ib_send_wr`.
 #[repr(C)]
 union RawRequest {
@@ -71,11 +74,11 @@ impl<T> Chain<T> {
         Ok(Self {
             tag: Xid::default(),
             requests: KVec::with_capacity(REQUESTS, reclaim.flags())?,
-            sges: KVec::with_capacity(1, reclaim.flags())?,
+            sges: KVec::with_capacity(GATHER_SGES as usize, reclaim.flags())?,
             mapping: dma.map(&mut buffer, Direction::ToDevice)?,
             buffer,
             regions: Queue::default(),
-            scatter: Scatter::new(dma, 0, reclaim)?,
+            scatter: Scatter::new(dma, 1, reclaim)?,
             outcome: Outcome::Nothing,
             signalled: false,
         })
@@ -215,7 +218,7 @@ impl<T> Chain<T> {
         self.rdma(wr, remote, sges, reclaim)
     }
 
-    /// Copies `message` to the buffer and adds its Send. To `gather` takes up to three SGEs.
+    /// Copies `message` to the buffer, or with `gather` all but a long run, and adds its Send.
     pub(super) fn send(
         &mut self,
         message: &impl Outgoing,

@@ -138,9 +138,16 @@ impl<H: Handler> Live<'_, H> {
         Ok(chain)
     }
 
-    pub(super) fn take_chain(&self, reclaim: Reclaim) -> Result<Item<Chain<H::Token>>> {
-        let free = self.sends.lock().free.pop_front();
-        free.map_or_else(|| self.create_chain(reclaim), Ok)
+    /// Also says whether the next chain to be posted ends the [`SIGNAL_INTERVAL`].
+    #[inline(always)]
+    pub(super) fn take_chain(&self, reclaim: Reclaim) -> Result<(Item<Chain<H::Token>>, bool)> {
+        let mut queue = self.sends.lock();
+        let (free, due) = (
+            queue.free.pop_front(),
+            queue.unsignalled >= SIGNAL_INTERVAL - 1,
+        );
+        drop(queue);
+        Ok((free.map_or_else(|| self.create_chain(reclaim), Ok)?, due))
     }
 
     /// Keeps a chain that holds nothing for reuse.

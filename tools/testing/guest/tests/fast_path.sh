@@ -31,6 +31,22 @@ steady_state() {
 	assert_eq "allocations for 4 KiB" 0 "$(growth allocations 4k)"
 }
 
+# One Send in twelve is signalled in any case, and only those take a page from where it lies.
+#@ engine=icount
+signalled_sends_gather() {
+	local before copied
+
+	[[ $MODULE == rust ]] || skip "the C module always gathers"
+	serve_and_mount 3
+	random_file /tmp/data $((48 * 4096))
+	before=$(xprt_stat pullup_copy_count)
+	dd if=/tmp/data of="$MNT/file" bs=4k oflag=direct status=none
+	copied=$(($(xprt_stat pullup_copy_count) - before))
+	cmp /tmp/data "$EXPORT/file"
+	# The headers of all the Calls come to two pages.
+	assert_eq "pages copied" $((44 + 2)) $(((copied + 2048) / 4096))
+}
+
 # Each of these Replies is copied, so nfsd needs no new page for the next.
 #@ engine=icount
 reply_page_is_kept() {

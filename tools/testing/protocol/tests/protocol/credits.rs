@@ -99,7 +99,7 @@ fn the_table_behaves_as_a_map() {
             } else if model.contains_key(&xid) || model.len() == ceiling as usize {
                 assert_eq!(table.insert(Xid(xid), call), Err(call));
             } else {
-                assert_eq!(table.insert(Xid(xid), call), Ok(()));
+                assert_eq!(table.insert(Xid(xid), call).copied(), Ok(call));
                 model.insert(xid, call);
             }
             assert_eq!(table.open() as usize, model.len());
