@@ -27,6 +27,7 @@ forty_processes() {
 	assert_eq retransmissions 0 "$(retransmissions)"
 }
 
+#@ CONNECTIONS=48
 #@ soak kernel=debug device=rxe,siw CONNECTIONS=160 timeout=900
 #@ soak memory=4096 CONNECTIONS=1008 timeout=1800
 #@ soak kernel=debug device=rxe,siw memory=8192 CONNECTIONS=1008 timeout=1800
@@ -54,7 +55,7 @@ reclaimed_pages() {
 # A tmpfs takes all but 40 MiB, and twice that is written. The server is another guest, since
 # writing back to one's own memory would free none. On the debug kernel soft-RoCE cannot always
 # allocate a packet, which ends the connection.
-#@ soak module=c-rust memory=512 timeout=900
+#@ module=c-rust memory=512
 #@ soak kernel=debug cable device=siw memory=512 timeout=900
 #@ soak kernel=debug cable memory=512 RECONNECTS=y timeout=900
 #@ soak kernel=debug append=kmemleak=on cable device=siw memory=512 timeout=1800
