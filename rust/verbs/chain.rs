@@ -22,7 +22,7 @@ use kernel::prelude::*;
 /// The work requests that a chain takes without allocating.
 const REQUESTS: usize = 8;
 
-/// The most SGEs of a Send that gathers. A chain has room for them, since writeback relies on it.
+/// The most SGEs of a Send that gathers.
 pub(super) const GATHER_SGES: u32 = 3;
 
 /// Every member starts with an `ib_send_wr`.
@@ -245,12 +245,12 @@ impl<T> Chain<T> {
         unsafe { dma.sync_for_device(address, size as usize, Direction::ToDevice) };
         let (first, mut start) = (self.sges.len(), 0);
         if let Some((offset, memory)) = written.ok_or(EINVAL)? {
-            self.add_sge(address, offset.try_into()?, lkey, reclaim)?;
-            self.scatter.push(&memory, reclaim)?;
-            let [entry] = self.scatter.map(Direction::ToDevice, reclaim)? else {
-                return Err(EINVAL);
+            let Ok(run) = self.scatter.lend_run(&memory, lkey, reclaim) else {
+                // A copy needs no new mapping, and writeback may depend on it.
+                return self.send(message, false, invalidate, dma, lkey, reclaim);
             };
-            alloc::push(&mut self.sges, super::dma::sge(entry, lkey), reclaim)?;
+            self.add_sge(address, offset.try_into()?, lkey, reclaim)?;
+            alloc::push(&mut self.sges, run, reclaim)?;
             start = offset.saturating_add(memory.size()).try_into()?;
         }
         // Some devices take an empty SGE for 2 GiB.

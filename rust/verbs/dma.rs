@@ -214,14 +214,17 @@ impl Scatter {
         Ok(())
     }
 
+    fn first_unmapped(&self) -> usize {
+        self.mapped.last().map_or(0, |last| last.entries.end)
+    }
+
     /// Maps what was pushed since the last call. Returns the entries that the device is to use.
     pub(super) fn map(
         &mut self,
         direction: Direction,
         reclaim: Reclaim,
     ) -> Result<&mut [scatterlist]> {
-        let first = self.mapped.last().map_or(0, |last| last.entries.end);
-        let range = first..self.entries.len();
+        let range = self.first_unmapped()..self.entries.len();
         if range.is_empty() || direction == Direction::FromDevice && !self.writable {
             return Err(EINVAL);
         }
@@ -245,6 +248,35 @@ impl Scatter {
         entries.get_mut(..used).ok_or(EINVAL)
     }
 
+    /// Maps `memory` for the device to read as one SGE. Without a mapping, it is not held either.
+    pub(super) fn lend_run<A: Access>(
+        &mut self,
+        memory: &Memory<'_, A>,
+        lkey: u32,
+        reclaim: Reclaim,
+    ) -> Result<bindings::ib_sge> {
+        self.push(memory, reclaim)?;
+        match self.map(Direction::ToDevice, reclaim) {
+            Ok([entry]) => Ok(sge(entry, lkey)),
+            _ => {
+                self.release_unmapped();
+                Err(ENOMEM)
+            }
+        }
+    }
+
+    fn release_unmapped(&mut self) {
+        let first = self.first_unmapped();
+        for entry in self.entries.iter_mut().skip(first) {
+            self.size = self.size.saturating_sub(entry.length as usize);
+            // SAFETY: Gives up the references that the entry holds; it is forgotten below. Its
+            // `struct page`s are adjacent, as in any scatterlist.
+            unsafe { bindings::rpcrdma_put_sg_pages(entry) };
+        }
+        self.entries.truncate(first);
+        (self.end, self.writable) = (None, true);
+    }
+
     /// Unmaps everything and releases the pages.
     pub(super) fn clear(&mut self) {
         for mapped in self.mapped.drain_all() {
@@ -255,13 +287,7 @@ impl Scatter {
                 driver::ib_dma_unmap_sg(self.dma.device, list, count, mapped.direction.raw())
             };
         }
-        for entry in &mut self.entries {
-            // SAFETY: Gives up the references that the entry holds; it is forgotten below. Its
-            // `struct page`s are adjacent, as in any scatterlist.
-            unsafe { bindings::rpcrdma_put_sg_pages(entry) };
-        }
-        self.entries.clear();
-        (self.end, self.writable, self.size) = (None, true, 0);
+        self.release_unmapped();
     }
 }
 

@@ -87,6 +87,22 @@ credits_are_clamped() {
 	assert_eq "client's lines" 1 "$(dmesg | grep -c 'allows 877 credits, so rdma_slot_table')"
 }
 
+# Each end gathers one Send in twelve, which takes a mapping.
+#@ kernel=debug
+small_io_needs_no_mapping() {
+	serve_bouncing
+	mount_nfs 3
+	random_file /tmp/data $((24 * 4096))
+	touch "$MNT/file"
+	override "$ADAPTER/fail_map/interval" 1
+	timeout 60 dd if=/tmp/data of="$MNT/file" bs=4k oflag=direct status=none
+	timeout 60 dd if="$MNT/file" bs=4k iflag=direct status=none | cmp - /tmp/data
+	assert_ge "failed mappings" 4 "$(<"$ADAPTER/fail_map/hits")"
+	assert_no_reconnect
+	umount "$MNT"
+	assert_clean
+}
+
 # has_struck FAULT COUNT
 has_struck() {
 	(($(<"$ADAPTER/$1/hits") >= $2))

@@ -43,8 +43,8 @@ signalled_sends_gather() {
 	dd if=/tmp/data of="$MNT/file" bs=4k oflag=direct status=none
 	copied=$(($(xprt_stat pullup_copy_count) - before))
 	cmp /tmp/data "$EXPORT/file"
-	# The headers of all the Calls come to two pages.
-	assert_eq "pages copied" $((44 + 2)) $(((copied + 2048) / 4096))
+	# The headers of all the Calls come to a little over a page.
+	assert_eq "pages copied" $((44 + 1)) $((copied / 4096))
 }
 
 # Each of these Replies is copied, so nfsd needs no new page for the next.
