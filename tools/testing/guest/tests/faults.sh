@@ -127,9 +127,9 @@ namespace_deleted() {
 	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
-# Soft-RoCE is left out: it warns under packet loss, with the C module too.
+# Soft-RoCE can warn under packet loss, with the C module too, so the short form leaves it out.
 #@ cable device=siw
-#@ soak kernel=debug cable device=siw timeout=900
+#@ soak kernel=debug cable device=rxe,siw timeout=900
 #@ soak kernel=debug append=kmemleak=on cable device=siw timeout=900
 loss_and_outage() {
 	serve_and_mount 4.2
@@ -244,6 +244,7 @@ outage() {
 # The clock counts instructions, so a busy host cannot change the result.
 #@ engine=icount
 #@ soak engine=icount device=siw
+#@ soak kernel=debug engine=icount device=rxe,siw timeout=1800
 resumes_promptly() {
 	local seconds way delay
 
