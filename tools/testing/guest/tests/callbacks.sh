@@ -91,7 +91,7 @@ offload_and_recall() {
 	run_cases on_a_fresh_mount racing_their_replies after_a_reconnect after_the_link_is_recreated
 }
 
-#@ engine=icount timeout=600
+#@ soak engine=icount timeout=600
 #@ soak engine=hurried module=rust-c,c-rust timeout=600
 after_35_idle_minutes() {
 	mount_for_callbacks

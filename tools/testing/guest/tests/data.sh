@@ -3,14 +3,16 @@
 #
 # Data crosses intact, in every NFS version and with either module at the other end.
 
-#@ module=rust,rust-c,c-rust VERS=3,4.0,4.1,4.2
-#@ kernel=debug VERS=4.2
+#@ module=rust,rust-c,c-rust VERS=3,4.2
+#@ VERS=4.0
 #@ device=siw VERS=4.1
+#@ soak VERS=4.1
+#@ soak module=rust-c,c-rust VERS=4.0,4.1
 #@ soak device=siw module=rust,rust-c,c-rust VERS=3,4.2
 #@ soak kernel=previous module=rust,rust-c,c-rust VERS=3,4.2
 #@ soak kernel=previous device=siw VERS=4.1
 #@ soak kernel=grafted,built-in VERS=4.2
-#@ soak kernel=debug VERS=3,4.0,4.1
+#@ soak kernel=debug VERS=3,4.0,4.1,4.2
 #@ soak kernel=debug module=rust-c,c-rust VERS=3,4.0,4.1,4.2
 #@ soak kernel=debug cpus=2 device=siw VERS=3,4.2 timeout=900
 copy_and_verify() {
