@@ -54,7 +54,10 @@ pub fn prepare(root: &Root, kernel: Kernel) -> Result<String> {
             cache::read(lab_file("debug.config"))?,
             "building the debug kernel (half an hour of processor time)",
         ),
-        _ => (String::new(), "generating its Rust metadata (3 minutes)"),
+        _ => (
+            cache::read(lab_file("stock.sh"))?,
+            "generating its Rust metadata (3 minutes)",
+        ),
     };
     let name = format!("{linux}-{flavor}");
     let mut build = root.script(&format!("{flavor}.sh"));

@@ -15,6 +15,8 @@ named! {
     Engine {
         /// Emulation on one host thread. With several, QEMU races with the kernel's code patching.
         Tcg = "tcg",
+        /// Emulation with a host thread for each processor, so that they truly run at once.
+        Parallel = "parallel",
         /// Emulation with a clock that ticks 1 ns for each instruction and skips idle time.
         Icount = "icount",
         /// Emulation with every clock running ten times as fast, in step between two guests.
@@ -108,6 +110,7 @@ impl Machine {
         add("-nodefaults -display none -nic none -no-reboot -cpu max");
         add(match self.engine {
             Engine::Tcg | Engine::Hurried => "-accel tcg,thread=single",
+            Engine::Parallel => "-accel tcg,thread=multi",
             Engine::Icount => "-accel tcg,thread=single -icount shift=0,sleep=off",
             Engine::Kvm => "-accel kvm",
         });

@@ -67,7 +67,18 @@ impl Root {
             "packages",
             &packages.join(" "),
             "installing any missing packages",
-            root.script("install.sh").args(&packages),
+            root.script("install.sh")
+                .arg("--no-upgrade")
+                .args(&packages),
+        )?;
+        let backports = lab_list("backports.txt")?;
+        cache.step(
+            "backports",
+            &backports.join(" "),
+            "installing QEMU from Debian's backports",
+            root.script("install.sh")
+                .arg("--target-release=trixie-backports")
+                .args(&backports),
         )?;
         Ok(root)
     }
