@@ -37,6 +37,14 @@ pub fn lab_list(name: &str) -> Result<Vec<String>> {
         .collect())
 }
 
+/// The repository, if the checkout is a linked worktree and so does not contain it.
+fn outside_repository() -> Option<PathBuf> {
+    let link = cache::read(checkout().join(".git")).ok()?;
+    let own = PathBuf::from(link.strip_prefix("gitdir: ")?.trim_end());
+    let common = cache::read(own.join("commondir")).ok()?;
+    own.join(common.trim_end()).canonicalize().ok()
+}
+
 pub struct Root {
     pub cache: Cache,
 }
@@ -114,6 +122,10 @@ impl Root {
         command.args(["--perms", "1777", "--tmpfs", "/tmp"]);
         for file in HOST_FILES {
             command.args(["--ro-bind-try", file, file]);
+        }
+        // Lint and the packages ask git for the checkout's files.
+        if let Some(repository) = outside_repository() {
+            command.arg("--ro-bind").arg(&repository).arg(&repository);
         }
         command.args(["--chdir", "/src", "--clearenv"]);
         command.args(["--setenv", "PATH", "/usr/sbin:/usr/bin"]);
