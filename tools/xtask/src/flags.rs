@@ -23,10 +23,14 @@ xflags::xflags! {
         cmd test {
             /// Run only the tests whose names have all of these slash-separated parts.
             repeated name: String
-            /// Include the long tests.
+            /// Include the long tests, and leave out whatever has passed on this code.
             optional --soak
-            /// Print the names and run nothing.
+            /// With --soak, run what has passed on this code as well.
+            optional --rerun
+            /// Print the names and run nothing. With --soak, a terminal also gets their states.
             optional --list
+            /// Print whether each test is fresh, failed or stale, and fail unless all are fresh.
+            optional --status
             /// Replace every guest test's modules: rust, c, or SERVER-CLIENT.
             optional --module pair: Pair
             /// Show the guests' output as well as logging it.

@@ -3,7 +3,7 @@
 //! Fetching and building the kernels.
 
 use crate::{
-    cache::{self, inside, own},
+    cache::{self, inside, own, Cache},
     names::Kernel,
     root::{lab_file, lab_list, Root},
 };
@@ -14,6 +14,19 @@ use std::process::Command;
 pub const SERIES: &str = "7.3";
 const PREVIOUS_SERIES: &str = "7.2";
 
+pub fn series(kernel: Kernel) -> &'static str {
+    match kernel {
+        Kernel::Previous => PREVIOUS_SERIES,
+        _ => SERIES,
+    }
+}
+
+/// The version of a series that the cache has downloaded.
+pub fn version(cache: &Cache, series: &str) -> Result<String> {
+    let version = cache::read(cache.top.join(format!("linux-{series}.version")))?;
+    Ok(version.trim().into())
+}
+
 /// Fetches a kernel's source and returns the name of the cache directory for its version.
 fn fetch(root: &Root, series: &str) -> Result<String> {
     let cache = &root.cache;
@@ -23,8 +36,7 @@ fn fetch(root: &Root, series: &str) -> Result<String> {
         "downloading Debian's kernel (300 MB)",
         root.script("download.sh").arg(series),
     )?;
-    let version = cache::read(cache.top.join(format!("linux-{series}.version")))?;
-    let linux = format!("linux-{}", version.trim());
+    let linux = format!("linux-{}", version(cache, series)?);
     cache.step(
         &linux,
         "",
@@ -43,12 +55,12 @@ pub fn source(root: &Root) -> Result<String> {
 ///
 /// In it, `build` is what modules are built against and `image` is what guests boot.
 pub fn prepare(root: &Root, kernel: Kernel) -> Result<String> {
-    let (series, flavor) = match kernel {
-        Kernel::Previous => (PREVIOUS_SERIES, Kernel::Stock),
+    let flavor = match kernel {
+        Kernel::Previous => Kernel::Stock,
         Kernel::Grafted | Kernel::BuiltIn => return graft(root, kernel),
-        _ => (SERIES, kernel),
+        _ => kernel,
     };
-    let linux = fetch(root, series)?;
+    let linux = fetch(root, series(kernel))?;
     let (config, what) = match flavor {
         Kernel::Debug => (
             cache::read(lab_file("debug.config"))?,

@@ -119,7 +119,7 @@ fn expand(function: &str, needs: &str) -> Result<Vec<Test>> {
     Ok(tests)
 }
 
-fn parse(topic: &str, text: &str, force: Option<Pair>) -> Result<Vec<Test>> {
+pub fn parse(topic: &str, text: &str, force: Option<Pair>) -> Result<Vec<Test>> {
     let mut tests = Vec::new();
     let mut declarations = Vec::new();
     for line in text.lines() {

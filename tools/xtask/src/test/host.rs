@@ -2,7 +2,10 @@
 
 //! The checks that need no guest. They run in the root, so that the toolchain is the kernel's.
 
-use super::report::{ktap, libtest, Report, Verdict};
+use super::{
+    inputs::Inputs,
+    report::{ktap, libtest, Report, Verdict},
+};
 use crate::{build, cache, kernel, names::Kernel, root::Root};
 use anyhow::Result;
 use std::{process::Command, time::Instant};
@@ -14,6 +17,7 @@ pub struct Check {
     pub name: &'static str,
     command: fn(&Root) -> Result<Command>,
     cases: Option<Parser>,
+    pub inputs: fn() -> Inputs,
 }
 
 pub static CHECKS: [Check; 8] = [
@@ -33,11 +37,13 @@ pub static CHECKS: [Check; 8] = [
             Ok(cargo)
         },
         cases: Some(libtest),
+        inputs: Inputs::everything,
     },
     Check {
         name: "host/compile-fail",
         command: |root| make(root, Kernel::Stock, "compile-fail"),
         cases: Some(ktap),
+        inputs: Inputs::everything,
     },
 ];
 
@@ -50,10 +56,11 @@ pub static SOAK: [Check; 4] = [
             Ok(cargo)
         },
         cases: Some(libtest),
+        inputs: Inputs::protocol,
     },
-    Check::plain("host/fuzz/header", |root| fuzz(root, "header")),
-    Check::plain("host/fuzz/reassembly", |root| fuzz(root, "reassembly")),
-    Check::plain("host/fuzz/planner", |root| fuzz(root, "planner")),
+    Check::protocol("host/fuzz/header", |root| fuzz(root, "header")),
+    Check::protocol("host/fuzz/reassembly", |root| fuzz(root, "reassembly")),
+    Check::protocol("host/fuzz/planner", |root| fuzz(root, "planner")),
 ];
 
 /// Fuzzes for ten minutes. The code has no `unsafe`, so a sanitizer would only slow it down.
@@ -85,6 +92,15 @@ impl Check {
             name,
             command,
             cases: None,
+            inputs: Inputs::everything,
+        }
+    }
+
+    /// The same, for a command that runs only the protocol core.
+    const fn protocol(name: &'static str, command: fn(&Root) -> Result<Command>) -> Self {
+        Self {
+            inputs: Inputs::protocol,
+            ..Self::plain(name, command)
         }
     }
 

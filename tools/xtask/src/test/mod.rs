@@ -4,14 +4,30 @@
 
 mod declare;
 mod guest;
+mod history;
 mod host;
+mod inputs;
 mod packages;
 mod report;
+mod results;
 
-use crate::{flags, machine::Engine, root::Root};
-use anyhow::{ensure, Result};
+use crate::{
+    cache::{checkout, Cache},
+    flags,
+    machine::Engine,
+    root::Root,
+};
+use anyhow::{bail, ensure, Result};
+use declare::Test;
+use history::History;
+use host::Check;
+use inputs::Inputs;
 use report::Report;
-use std::process::ExitCode;
+use std::{
+    env,
+    io::{self, ErrorKind, IsTerminal, Write},
+    process::ExitCode,
+};
 
 /// Whether every part of a pattern is a part of a name.
 fn matches(pattern: &str, name: &str) -> bool {
@@ -49,14 +65,31 @@ pub fn run(flags: &flags::Test) -> Result<ExitCode> {
     }
     tests.sort_by(|a, b| a.machine.cmp(&b.machine));
 
-    if flags.list {
-        checks.iter().for_each(|check| println!("{}", check.name));
-        tests.iter().for_each(|test| println!("{}", test.name));
-        return Ok(ExitCode::SUCCESS);
+    if flags.list || flags.status {
+        return list(flags, &checks, &tests);
+    }
+
+    // A given seed is a request to see the test run with it.
+    let resume = flags.soak && !flags.rerun && env::var_os("RPCRDMA_SEED").is_none();
+    let history = match history(flags, &checks, &tests) {
+        // Running on would take hours, and leave nothing to resume from.
+        Err(error) if resume && replacement(flags).is_none() => {
+            return Err(error.context("cannot resume; `--rerun` runs the tests regardless"))
+        }
+        result => result
+            .inspect_err(|error| eprintln!("[results] nothing is recorded: {error:#}"))
+            .ok(),
+    };
+    let mut report = Report::new(history);
+    if resume {
+        checks.retain(|check| !report.reuse(check.name));
+        tests.retain(|test| !report.reuse(&test.name));
+    }
+    if checks.is_empty() && tests.is_empty() {
+        return Ok(report.finish());
     }
 
     let root = Root::open()?;
-    let mut report = Report::default();
     for check in checks {
         check.run(&root, &mut report)?;
     }
@@ -64,6 +97,61 @@ pub fn run(flags: &flags::Test) -> Result<ExitCode> {
         guest::run(&root, tests, flags.verbose, &mut report)?;
     }
     Ok(report.finish())
+}
+
+/// What puts another module in the place of the one that the tests declare, if anything does.
+fn replacement(flags: &flags::Test) -> Option<&'static str> {
+    let file = env::var_os("RPCRDMA_KO").map(|_| "RPCRDMA_KO");
+    file.or(flags.module.map(|_| "--module"))
+}
+
+fn history(flags: &flags::Test, checks: &[&Check], tests: &[Test]) -> Result<History> {
+    if let Some(cause) = replacement(flags) {
+        bail!("saved results do not apply with {cause}");
+    }
+    let checks = checks.iter().map(|c| (c.name.into(), (c.inputs)()));
+    let tests = tests.iter().map(|t| (t.name.clone(), Inputs::guest(t)));
+    History::open(checkout(), Cache::open()?, checks.chain(tests))
+}
+
+/// Prints the names. Scripts read them, so states are added only on request or for a terminal.
+fn list(flags: &flags::Test, checks: &[&Check], tests: &[Test]) -> Result<ExitCode> {
+    let history = match (flags.status, flags.soak) {
+        (true, _) => Some(history(flags, checks, tests)?),
+        (_, true) => history(flags, checks, tests)
+            .inspect_err(|error| eprintln!("[results] {error:#}"))
+            .ok(),
+        _ => None,
+    };
+    let show_states = flags.status || io::stdout().is_terminal();
+    let guest_names = tests.iter().map(|test| test.name.as_str());
+    let mut text = String::new();
+    let mut words = Vec::new();
+    for name in checks.iter().map(|check| check.name).chain(guest_names) {
+        let state = history.as_ref().map(|history| history.state(name));
+        words.extend(state.map(|state| state.word()));
+        text += &match state.filter(|_| show_states) {
+            Some(state) => format!("{:6} {name} ({})\n", state.word(), state.detail()),
+            None => format!("{name}\n"),
+        };
+    }
+
+    let counts = ["fresh", "failed", "stale"].map(|wanted| {
+        let count = words.iter().filter(|&&word| word == wanted).count();
+        format!("{count} {wanted}")
+    });
+    if history.is_some() && show_states {
+        text += &format!("{}\n", counts.join(", "));
+    }
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => (),
+        result => result?,
+    }
+    if history.is_some() && !show_states {
+        eprintln!("[results] {}; `--status` says which", counts.join(", "));
+    }
+    let all_fresh = words.iter().all(|&word| word == "fresh");
+    Ok(u8::from(flags.status && !all_fresh).into())
 }
 
 #[cfg(test)]

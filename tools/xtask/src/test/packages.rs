@@ -21,6 +21,15 @@ pub const CHECKS: [Check; 5] = [
     Check::plain("packages/arm64/soak", |lab| on_source(lab, "arm64.sh")),
 ];
 
+/// The check whose output a test takes from the cache, where any checkout may have left it.
+pub fn prerequisite(name: &str) -> Option<&'static str> {
+    match name {
+        "packages/dkms/soak" => Some("packages/deb/soak"),
+        _ if name.starts_with("packages/install_and_purge/") => Some("packages/dkms/soak"),
+        _ => None,
+    }
+}
+
 const TOOLS: [&str; 5] = ["build-essential", "elfutils", "git", "lintian", "rpm"];
 
 fn script(name: &str) -> String {

@@ -2,8 +2,10 @@
 
 //! Reading, printing and counting results.
 
+use super::history::{History, State};
 use crate::cache;
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::{fmt, path::Path, process::ExitCode, time::Duration};
 
 #[derive(Debug, PartialEq)]
@@ -58,11 +60,13 @@ pub fn libtest(output: &str) -> Vec<Verdict> {
     output.lines().filter_map(verdict).collect()
 }
 
-#[derive(Default)]
-struct Counts {
-    passed: usize,
-    failed: usize,
-    skipped: usize,
+/// Numbers of cases. They are part of the saved results' format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Counts {
+    pub passed: usize,
+    pub failed: usize,
+    pub skipped: usize,
 }
 
 impl Counts {
@@ -87,13 +91,38 @@ impl fmt::Display for Counts {
     }
 }
 
-#[derive(Default)]
 pub struct Report {
     counts: Counts,
+    /// The cases that were not run, because they had passed on this code.
+    passed_earlier: usize,
     failures: Vec<String>,
+    /// Where results are saved, if they are.
+    history: Option<History>,
 }
 
 impl Report {
+    pub fn new(history: Option<History>) -> Self {
+        Self {
+            counts: Counts::default(),
+            passed_earlier: 0,
+            failures: Vec::new(),
+            history,
+        }
+    }
+
+    /// Prints and counts a test's earlier pass, if that makes it needless to run it.
+    pub fn reuse(&mut self, name: &str) -> bool {
+        let history = self.history.as_ref();
+        let history = history.filter(|history| history.can_leave_out(name));
+        let Some(state @ State::Fresh(run)) = history.map(|history| history.state(name)) else {
+            return false;
+        };
+        println!("past {name} ({})", state.detail());
+        self.passed_earlier += run.cases.passed;
+        self.counts.skipped += run.cases.skipped;
+        true
+    }
+
     /// Prints and counts the results of one test.
     pub fn add(&mut self, name: &str, cases: &[Verdict], time: Duration, log: &Path) -> Result<()> {
         let mut counts = Counts::default();
@@ -110,6 +139,9 @@ impl Report {
             _ => format!(", {} cases", cases.len()),
         };
         println!("{word:4} {name} ({} s{detail})", time.as_secs());
+        if let Some(Err(error)) = self.history.as_mut().map(|h| h.record(name, counts, time)) {
+            eprintln!("[results] {name} is not recorded: {error:#}");
+        }
 
         for case in cases {
             if let Verdict::Failed(reason) = case {
@@ -130,7 +162,10 @@ impl Report {
         for failure in &self.failures {
             println!("failed: {failure}");
         }
-        println!("{}", self.counts);
+        match self.passed_earlier {
+            0 => println!("{}", self.counts),
+            count => println!("{}, {count} passed earlier", self.counts),
+        }
         u8::from(self.counts.failed > 0).into()
     }
 }
