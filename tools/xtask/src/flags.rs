@@ -47,8 +47,10 @@ xflags::xflags! {
             optional --kernel kernel: Kernel
             /// The modules: rust (the default), c, or SERVER-CLIENT for two guests.
             optional --module pair: Pair
-            /// rxe (the default) or siw.
+            /// rxe (the default), siw, or the emulated adapter: erdma or erdma-iwarp.
             optional --device device: Device
+            /// Put the emulated adapter behind a strict IOMMU.
+            optional --iommu
             /// Use two guests even if they have the same module.
             optional --cable
             /// Build a cargo package and put its programs on the guests' PATH.

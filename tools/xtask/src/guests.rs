@@ -5,6 +5,7 @@
 //! The other end of the exchange is `tools/testing/guest/harness/init.sh`.
 
 use crate::{
+    adapter,
     lab::Lab,
     machine::{Machine, Role},
     names::{Device, Pair},
@@ -15,7 +16,7 @@ use std::{
     io::{BufRead, BufReader, ErrorKind, Write},
     os::unix::net::{UnixListener, UnixStream},
     path::{Path, PathBuf},
-    process::Child,
+    process::{Child, Command},
     slice,
     sync::mpsc::{self, Receiver, Sender},
     thread,
@@ -75,7 +76,7 @@ impl Log {
         };
         match port {
             Port::Agent if self.show_output => println!("{line}"),
-            Port::Console if self.show_console => eprintln!("{line}\r"),
+            Port::Console | Port::Adapter if self.show_console => eprintln!("{line}\r"),
             _ => (),
         }
         Ok(writeln!(self.file, "{line}")?)
@@ -101,14 +102,16 @@ pub struct Finished {
 enum Port {
     Console,
     Agent,
+    /// The output of the emulated adapter's process.
+    Adapter,
 }
 
 /// A line from a guest, or the end of its output.
 type Event = (Role, Port, Option<String>);
 
-struct Qemu(Child);
+struct Process(Child);
 
-impl Drop for Qemu {
+impl Drop for Process {
     fn drop(&mut self) {
         // These fail only if the process has gone already.
         let _ = self.0.kill();
@@ -116,18 +119,31 @@ impl Drop for Qemu {
     }
 }
 
+/// The emulated adapter, which ends by itself once the guests have gone.
+struct Adapter(Process);
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        // A QEMU outlives its sandbox for a moment, and would complain if this went first.
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while matches!(self.0 .0.try_wait(), Ok(None)) && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
 struct Guest {
     role: Role,
     console: UnixStream,
     agent: UnixStream,
-    _qemu: Qemu,
+    _qemu: Process,
 }
 
 impl Guest {
     fn start(lab: &Lab, machine: &Machine, role: Role, events: &Sender<Event>) -> Result<Self> {
         let console = listen(&lab.path().join(format!("{role}.console")))?;
         let agent = listen(&lab.path().join(format!("{role}.agent")))?;
-        let mut qemu = Qemu(machine.qemu(lab.root, &lab.inside("."), role).spawn()?);
+        let mut qemu = Process(machine.qemu(lab.root, &lab.inside("."), role).spawn()?);
 
         let mut accept = |listener: UnixListener, port| loop {
             match listener.accept() {
@@ -150,6 +166,18 @@ impl Guest {
             _qemu: qemu,
         })
     }
+}
+
+fn start_adapter(
+    (mut command, output): (Command, UnixStream),
+    events: Sender<Event>,
+) -> Result<Adapter> {
+    let process = Process(command.spawn()?);
+    // It holds the other end of the output.
+    drop(command);
+    adapter::await_ready(&output)?;
+    thread::spawn(move || forward(output, Role::Both, Port::Adapter, &events));
+    Ok(Adapter(process))
 }
 
 fn listen(path: &Path) -> Result<UnixListener> {
@@ -177,20 +205,27 @@ pub struct Guests {
     guests: Vec<Guest>,
     roles: &'static [Role],
     events: Receiver<Event>,
+    /// It ends after the guests.
+    adapter: Option<Adapter>,
     _lock: File,
 }
 
 impl Guests {
     pub fn boot(lab: &Lab, machine: &Machine, log: &mut Log) -> Result<Self> {
+        let adapter = machine.adapter.then(|| adapter::command(lab, machine));
+        let adapter = adapter.transpose()?;
         // Jobs take turns, so that none times out for lack of a processor.
         let lock = lab.root.cache.lock("guests")?;
         let (sender, events) = mpsc::channel();
+        let adapter = adapter.map(|adapter| start_adapter(adapter, sender.clone()));
+        let adapter = adapter.transpose()?;
         let roles = machine.roles();
         let start = |&role| Guest::start(lab, machine, role, &sender);
         let mut guests = Self {
             guests: roles.iter().map(start).collect::<Result<_>>()?,
             roles,
             events,
+            adapter,
             _lock: lock,
         };
         guests
@@ -203,6 +238,30 @@ impl Guests {
     ///
     /// If the command fails, nothing is torn down.
     pub fn run(
+        &mut self,
+        fixture: &Fixture,
+        command: &str,
+        timeout: Duration,
+        log: &mut Log,
+    ) -> Result<Finished> {
+        if !fixture.device.is_adapter() {
+            return self.run_in_fixture(fixture, command, timeout, log);
+        }
+        ensure!(self.adapter.is_some(), "this job has no emulated adapter");
+        let seed = adapter::seed()?;
+        let mut fixture = fixture.clone();
+        fixture.variables.push(format!("LAB_SEED={seed}"));
+        let result = self.run_in_fixture(&fixture, command, timeout, log);
+
+        let replay = format!("the adapter's choices came from RPCRDMA_SEED={seed}");
+        let passed = |finished: &Finished| matches!(finished.status, 0 | Finished::SKIPPED);
+        if !result.as_ref().is_ok_and(passed) {
+            log.record(Role::Both, Port::Adapter, &replay)?;
+        }
+        result
+    }
+
+    fn run_in_fixture(
         &mut self,
         fixture: &Fixture,
         command: &str,
@@ -269,10 +328,11 @@ impl Guests {
             };
             let Some(line) = line else {
                 // The console has the last words, and may be read after the agent's port.
-                if port == Port::Agent {
-                    continue;
+                match port {
+                    Port::Agent => continue,
+                    Port::Adapter => break Some("the adapter died".into()),
+                    Port::Console => break Some(format!("the {role} guest died")),
                 }
-                break Some(format!("the {role} guest died"));
             };
 
             let mut text = line.as_str();

@@ -3,7 +3,7 @@
 //! The virtual hardware, as QEMU's arguments.
 
 use crate::{
-    build,
+    adapter, build,
     cache::{inside, own},
     names::{named, Kernel},
     root::Root,
@@ -54,6 +54,17 @@ named! {
     }
 }
 
+/// How many functions the emulated adapter has in each guest. Each has its own network card.
+pub const PORTS: u8 = 2;
+
+impl Role {
+    /// The address of one of the guest's network cards.
+    pub fn mac(self, port: u8) -> String {
+        let host = if self == Self::Client { 2 } else { 1 };
+        format!("52:54:00:00:0{port}:0{host}")
+    }
+}
+
 /// All that is fixed at boot. Tests that agree on it share a boot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Machine {
@@ -67,6 +78,10 @@ pub struct Machine {
     pub append: Vec<String>,
     /// Whether the client's last serial port is the user's terminal.
     pub terminal: bool,
+    /// Whether guests have the emulated adapter. Its driver is bound only on demand.
+    pub adapter: bool,
+    /// Whether PCI devices are behind an IOMMU that unmaps at once.
+    pub iommu: bool,
 }
 
 impl Default for Machine {
@@ -79,6 +94,8 @@ impl Default for Machine {
             mebibytes: 2048,
             append: Vec::new(),
             terminal: false,
+            adapter: false,
+            iommu: false,
         }
     }
 }
@@ -91,6 +108,12 @@ impl Machine {
         } else {
             &[Role::Both]
         }
+    }
+
+    /// Whether this is one of the few machines that most tests use. Those always have the emulated
+    /// adapter, so that tests share a boot whatever their device.
+    pub fn is_common(&self) -> bool {
+        *self == Self::default()
     }
 
     /// The command that runs one guest from a staged directory, given as a path in the root.
@@ -115,6 +138,10 @@ impl Machine {
             Engine::Kvm => "-accel kvm",
         });
         add(&format!("-smp {} -m {}", self.cpus, self.mebibytes));
+        if self.iommu {
+            // In caching mode the guest reports each new mapping, and QEMU passes it on.
+            add("-machine q35 -device intel-iommu,caching-mode=on,intremap=off");
+        }
         add(&format!(
             "-kernel {run}/c/vmlinuz -initrd {run}/c/initramfs.cpio"
         ));
@@ -140,24 +167,17 @@ impl Machine {
         if role == Role::Both {
             add("-serial null");
         } else {
-            let (end, serial, address) = match role {
-                Role::Server => ("server=on", ",wait=off", 1),
-                _ => ("reconnect-ms=100", "", 2),
+            let end = match role {
+                Role::Server => "server=on,wait=off",
+                _ => "reconnect-ms=100",
             };
-            add(&format!("-serial unix:{run}/link,{end}{serial}"));
-            add(&format!(
-                "-netdev stream,id=cable,addr.type=unix,addr.path={run}/cable,{end}"
-            ));
-            // Soft-RoCE frees packets with interrupts off, which lockdep forbids for those from a
-            // page pool. virtio-net has none when its buffers are large and not merged.
-            let buffers = match self.kernel {
-                Kernel::Debug => ",mrg_rxbuf=off,host_mtu=9000",
-                _ => "",
-            };
-            let mac = format!("52:54:00:00:00:0{address}");
-            add(&format!(
-                "-device virtio-net-pci,netdev=cable,romfile=,mac={mac}{buffers}"
-            ));
+            add(&format!("-serial unix:{run}/link,{end}"));
+        }
+        if self.adapter {
+            (0..PORTS).for_each(|port| add(&self.network_card(run, role, port)));
+            add(&self.adapter_functions(run, role));
+        } else if self.cable {
+            add(&self.network_card(run, role, 0));
         }
         if self.terminal && role != Role::Server {
             add("-chardev stdio,id=terminal,signal=off -serial chardev:terminal");
@@ -167,6 +187,49 @@ impl Machine {
 
         qemu.arg("-append").arg(self.command_line(run, role));
         qemu
+    }
+
+    /// Each card has a cable to its like in the other guest, or else to this guest's other card.
+    fn network_card(&self, run: &str, role: Role, port: u8) -> String {
+        let (cable, listens) = match role {
+            Role::Both => (0, port == 0),
+            _ => (port, role == Role::Server),
+        };
+        let end = if listens {
+            "server=on"
+        } else {
+            "reconnect-ms=100"
+        };
+        // Soft-RoCE frees packets with interrupts off, which lockdep forbids for those from a
+        // page pool. virtio-net has none when its buffers are large and not merged.
+        let buffers = match self.kernel {
+            Kernel::Debug => ",mrg_rxbuf=off,host_mtu=9000",
+            _ => "",
+        };
+        format!(
+            "-netdev stream,id=cable{port},addr.type=unix,addr.path={run}/cable{cable},{end} \
+             -device virtio-net-pci,netdev=cable{port},romfile=,mac={}{buffers}",
+            role.mac(port)
+        )
+    }
+
+    /// The adapter's process reaches the guest's memory by mapping it.
+    fn adapter_functions(&self, run: &str, role: Role) -> String {
+        let mut arguments = format!(
+            "-object memory-backend-memfd,id=ram,size={}M,share=on -machine memory-backend=ram",
+            self.mebibytes
+        );
+        for port in 0..PORTS {
+            let path = format!("{run}/{}", adapter::socket(role, port));
+            arguments += &format!(
+                concat!(
+                    r#" -device {{"driver":"vfio-user-pci","x-msg-timeout":600000,"#,
+                    r#""x-no-posted-writes":false,"socket":{{"type":"unix","path":"{}"}}}}"#
+                ),
+                path
+            );
+        }
+        arguments
     }
 
     fn command_line(&self, run: &str, role: Role) -> String {
@@ -184,6 +247,9 @@ impl Machine {
                 Kernel::BuiltIn => " kunit.filter_glob=rpcrdma_* kunit.autorun=0",
                 _ => " kunit.filter_glob=none",
             };
+        }
+        if self.iommu {
+            line += " intel_iommu=on iommu.strict=1";
         }
         for argument in &self.append {
             line += &format!(" {argument}");

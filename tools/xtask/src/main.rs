@@ -2,6 +2,7 @@
 
 //! The project's `cargo xtask` commands. `Documentation/testing.rst` describes them.
 
+mod adapter;
 mod bench;
 mod build;
 mod cache;

@@ -72,10 +72,20 @@ named! {
 }
 
 named! {
-    /// A software RDMA driver.
+    /// An RDMA device.
     Device {
         Rxe = "rxe",
         Siw = "siw",
+        /// The emulated adapter, speaking RoCEv2.
+        Erdma = "erdma",
+        ErdmaIwarp = "erdma-iwarp",
+    }
+}
+
+impl Device {
+    /// Whether it needs a machine that has the emulated adapter.
+    pub fn is_adapter(self) -> bool {
+        matches!(self, Self::Erdma | Self::ErdmaIwarp)
     }
 }
 
@@ -137,6 +147,10 @@ mod tests {
     #[test]
     fn an_unknown_name_lists_the_choices() {
         let error = "mlx5".parse::<Device>().unwrap_err();
-        assert_eq!(error.to_string(), "`mlx5` is not one of: rxe, siw");
+        let choices = "rxe, siw, erdma, erdma-iwarp";
+        assert_eq!(
+            error.to_string(),
+            format!("`mlx5` is not one of: {choices}")
+        );
     }
 }

@@ -29,6 +29,8 @@ pub fn run(flags: &flags::Vm) -> Result<ExitCode> {
         mebibytes: flags.memory.map_or(default.mebibytes, NonZeroU32::get),
         append: flags.append.clone(),
         terminal: script.is_none(),
+        adapter: fixture.device.is_adapter(),
+        iommu: flags.iommu,
     };
 
     let root = Root::open()?;

@@ -11,6 +11,8 @@ set_up() {
 	: >/run/lab/deferred
 	export "${@?}"
 	ln -sfn "$LAB_RUN/$MODULE/lib/modules" /usr/lib/modules
+	choose_lab0
+	! uses_adapter || prepare_adapter
 	add_link
 	[[ $LAB_ROLE == client ]] || mount -t tmpfs export "$EXPORT"
 }
@@ -23,6 +25,7 @@ tear_down() {
 	# The test's processes, daemons included, are those that inherited LAB_TEST.
 	export -n LAB_TEST
 	mapfile -t environs < <(grep -lsz ^LAB_TEST= /proc/[0-9]*/environ || :)
+	! uses_adapter || on_each_port adapter mend
 	unmount_nfs
 	for environ in "${environs[@]}"; do
 		kill -KILL "${environ//[!0-9]/}" 2>/dev/null || :
@@ -36,6 +39,7 @@ tear_down() {
 	[[ $LAB_ROLE == client ]] || retry 30 umount --recursive "$EXPORT"
 	unload_module
 	delete_link
+	! uses_adapter || assert_no_violation
 	[[ $(</proc/cmdline) != *kmemleak=on* ]] || assert_no_leaks
 	rm -rf /tmp/*
 	: >/run/lab/env
@@ -54,12 +58,20 @@ assert_no_leaks() {
 
 # add_link [NAME NETDEV]
 add_link() {
-	rdma link add "${1-rdma0}" type "$DEVICE" netdev "${2-lab0}"
+	if uses_adapter; then
+		bind_adapter "${1-rdma0}" "${2-lab0}"
+	else
+		rdma link add "${1-rdma0}" type "$DEVICE" netdev "${2-lab0}"
+	fi
 }
 
 # delete_link [NAME]
 delete_link() {
-	rdma link delete "${1-rdma0}"
+	if [[ -e /run/lab/function.${1-rdma0} ]]; then
+		unbind_adapter "${1-rdma0}"
+	else
+		rdma link delete "${1-rdma0}"
+	fi
 }
 
 # Print which transport is loaded or built in: rust, c or none.

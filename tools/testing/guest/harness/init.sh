@@ -36,15 +36,11 @@ else
 	modprobe virtio_net
 	ip link set eth0 name lab0
 fi
-host=1
-[[ $LAB_ROLE != client ]] || host=2
-echo 0 >/proc/sys/net/ipv6/conf/lab0/accept_dad
-ip -batch - <<-EOF
-	link set lo up
-	link set lab0 mtu 9000 up
-	address add 192.0.2.$host/24 dev lab0
-	address add 2001:db8::$host/64 dev lab0 nodad
-EOF
+(
+	# shellcheck source=network.sh
+	source /src/tools/testing/guest/harness/network.sh
+	configure_lab0
+)
 
 modprobe rdma_ucm
 if [[ $LAB_ROLE != client ]]; then

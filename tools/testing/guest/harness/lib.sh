@@ -9,6 +9,8 @@ export SERVER=192.0.2.1 SERVER6=2001:db8::1 EXPORT=/export MNT=/mnt
 source /src/tools/testing/guest/harness/control.sh
 # shellcheck source=fixture.sh
 source /src/tools/testing/guest/harness/fixture.sh
+# shellcheck source=adapter.sh
+source /src/tools/testing/guest/harness/adapter.sh
 # shellcheck source=nfs.sh
 source /src/tools/testing/guest/harness/nfs.sh
 # shellcheck source=network.sh

@@ -6,6 +6,25 @@
 # The address inside the namespace.
 FAR=203.0.113.2
 
+# The last part of this guest's addresses.
+host_number() {
+	[[ $LAB_ROLE == client ]] && echo 2 || echo 1
+}
+
+# Give lab0 the addresses that every test starts with.
+configure_lab0() {
+	local host
+
+	host=$(host_number)
+	echo 0 >/proc/sys/net/ipv6/conf/lab0/accept_dad
+	ip -batch - <<-EOF
+		link set lo up
+		link set lab0 mtu 9000 up
+		address add 192.0.2.$host/24 dev lab0
+		address add 2001:db8::$host/64 dev lab0 nodad
+	EOF
+}
+
 # add_address ADDRESS...
 add_address() {
 	local address

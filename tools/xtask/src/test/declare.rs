@@ -48,6 +48,7 @@ impl Test {
     fn with(mut self, key: &str, value: Option<&str>) -> Result<Self> {
         match (key, value) {
             ("cable", None) => self.machine.cable = true,
+            ("iommu", None) => self.machine.iommu = true,
             ("ktap", None) => self.ktap = true,
             ("soak", None) => self.soak = true,
             ("append", Some(value)) => self.machine.append.push(value.into()),
@@ -73,6 +74,7 @@ impl Test {
         machine.cable |= fixture.pair.is_mixed();
         fixture.pair = force.unwrap_or(fixture.pair);
         machine.cable |= fixture.pair.is_mixed();
+        machine.adapter = fixture.device.is_adapter() || machine.is_common();
 
         let Fixture { pair, device, .. } = fixture;
         let mut parts = vec![format!(
@@ -81,6 +83,9 @@ impl Test {
         )];
         if machine.cable && !pair.is_mixed() {
             parts.push("cable".into());
+        }
+        if machine.iommu {
+            parts.push("iommu".into());
         }
         parts.extend(machine.append.iter().cloned());
         parts.extend(
