@@ -17,7 +17,7 @@ pub(crate) fn parameter(value: impl core::borrow::Borrow<u32>) -> u32 {
 #[cfg(not(linux_7_2))]
 mod series {
     pub(crate) use kernel::error::code::{
-        EADDRINUSE, EAFNOSUPPORT, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH,
+        EADDRINUSE, EAFNOSUPPORT, ECONNABORTED, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETDOWN,
         ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO,
     };
     use kernel::sync::barrier;
@@ -46,7 +46,7 @@ mod series {
     }
 
     errors!(EADDRINUSE EAFNOSUPPORT ECONNABORTED ECONNREFUSED ECONNRESET);
-    errors!(EHOSTUNREACH ENETUNREACH ENOBUFS ENOTCONN EPROTO);
+    errors!(EHOSTUNREACH ENETDOWN ENETUNREACH ENOBUFS ENOTCONN EPROTO);
 
     /// This module, for the tables that pin it.
     pub(crate) const fn this_module() -> *mut kernel::bindings::module {

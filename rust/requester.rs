@@ -7,7 +7,9 @@
 use crate::{
     compat::{ENOBUFS, ENOTCONN},
     observe::{trace, Age, Cause, Event},
-    os::{alloc, memory::Reclaimed, wait::WaitQueue},
+    os::{
+        alloc, memory::Reclaimed, page_pool, pages::PageArray, queue::Item, time, wait::WaitQueue,
+    },
     protocol::{
         call::{Delivery, Offer},
         header::{Fault, Incoming, Refusal},
@@ -15,29 +17,41 @@ use crate::{
         xdr::Xid,
     },
     sunrpc::xprt,
-    verbs::{Connection, Handler, Live, Loan, Ready, Received},
+    verbs::{Connection, Handler, Live, Loan, Ready, Received, Shared},
 };
 use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        new_spinlock, SpinLock,
-    },
+    sync::{new_spinlock, SpinLock},
 };
 
 /// How long a cancelled RPC waits for its Reply before it ends the connection instead.
 const CANCEL_PATIENCE: Duration = Duration::from_millis(500);
 
+/// The memory that a Call has registered for the peer.
+pub(crate) struct Chunks {
+    pub(crate) offer: Offer,
+    /// The pages of the Reply chunk, if they are ours and not the caller's.
+    pub(crate) reply_pages: Option<Item<PageArray>>,
+    /// Whether any chunk is the caller's memory.
+    pub(crate) exposes_caller: bool,
+}
+
+impl Chunks {
+    pub(crate) const NONE: Self = Self {
+        offer: Offer::NONE,
+        reply_pages: None,
+        exposes_caller: false,
+    };
+}
+
 /// A Call that holds a credit.
 struct Open {
     /// `None` once an answer has come and the fence is under way.
     loan: Option<Loan>,
-    /// Whether the peer or the device can reach its caller's memory.
-    exposed: bool,
     /// Whether its caller waits for the fence.
     awaited: bool,
-    offer: Offer,
+    chunks: Chunks,
     sent: Age,
 }
 
@@ -70,7 +84,6 @@ pub(crate) struct Answer<'a> {
 pub(crate) struct Requester {
     link: xprt::Link,
     ceiling: u32,
-    was_starved: AtomicFlag,
     #[pin]
     calls: SpinLock<Outstanding<KVVec<Option<Entry<Open>>>>>,
     #[pin]
@@ -85,7 +98,6 @@ impl Requester {
         let requester = pin_init!(Self {
             link,
             ceiling,
-            was_starved: AtomicFlag::new(false),
             calls <- new_spinlock!(calls),
             answered <- WaitQueue::new(),
         });
@@ -100,12 +112,13 @@ impl Requester {
         self.ceiling
     }
 
-    /// Ends the connection if, at this tick and the last, only cancelled Calls held the credits
-    /// that another Call waits for.
+    /// Ends the connection if a Call has waited too long for credits that cancelled Calls hold.
     pub(crate) fn tick<H: Handler>(&self, connection: &Connection<H>) {
-        let starved = self.calls.lock().is_starved();
-        if self.was_starved.xchg(starved, Relaxed) && starved {
-            connection.fail(Cause::CreditsLost);
+        let left = self.calls.lock().starves_in(time::now());
+        match left {
+            Some(Duration::ZERO) => connection.fail(Cause::CreditsLost),
+            Some(left) => connection.wake(left),
+            None => {}
         }
     }
 
@@ -123,11 +136,16 @@ impl Requester {
             }
             Err(Blocked::Duplicate) => {
                 drop(calls);
-                live.fail(Cause::Timeout);
-                self.link.disconnect();
-                Err(ENOTCONN)
+                Err(self.reconnect(live))
             }
         }
+    }
+
+    /// Ends the connection so that a Call can be sent again. Returns the error for sunrpc.
+    pub(crate) fn reconnect<H: Handler>(&self, live: &Live<'_, H>) -> Error {
+        live.fail(Cause::Timeout);
+        self.link.disconnect();
+        ENOTCONN
     }
 
     /// Posts a Call that was admitted. `before` runs first, under the lock that orders answers.
@@ -136,21 +154,19 @@ impl Requester {
         &self,
         xid: Xid,
         batch: Ready<'_, H>,
-        offer: Offer,
+        chunks: Chunks,
         before: impl FnOnce(u32) -> Age,
     ) -> Result {
         let mut calls = self.calls.lock();
         let open = Open {
             loan: None,
-            exposed: false,
             awaited: false,
-            offer,
+            chunks,
             sent: before(calls.open().saturating_add(1)),
         };
         // On failure, the batch is dropped after the lock.
         let open = calls.insert(xid, open).map_err(|_| ENOBUFS)?;
-        let (gathered, loan) = (batch.uncopied() > 0, batch.post());
-        (open.exposed, open.loan) = (gathered || !loan.is_empty(), Some(loan));
+        open.loan = Some(batch.post());
         Ok(())
     }
 
@@ -192,7 +208,7 @@ impl Requester {
             return;
         };
         let reply = match incoming {
-            Incoming::Reply(reply) => call.offer.accept(&reply).map_err(Failure::Invalid),
+            Incoming::Reply(reply) => call.chunks.offer.accept(&reply).map_err(Failure::Invalid),
             Incoming::Error(_, refusal) => Err(Failure::Refused(refusal)),
             _ => Err(Failure::Invalid(Fault::NoMessage)),
         };
@@ -206,7 +222,11 @@ impl Requester {
         });
         drop(calls);
 
-        self.link.complete(proof, reply.ok());
+        self.link
+            .complete(proof, reply.ok(), call.chunks.reply_pages.as_deref());
+        if let Some(pages) = call.chunks.reply_pages {
+            page_pool::keep(message.connection(), pages);
+        }
         if wanted {
             self.link.room_available();
         }
@@ -219,24 +239,35 @@ impl Requester {
     ///
     /// Invalidating it instead would make the server's next access end the connection anyway, and
     /// as a fault. A Reply that is on its way ends the loan at no cost.
-    pub(crate) fn abandon<H: Handler>(&self, connection: &Connection<H>, xid: Xid) {
+    pub(crate) fn abandon<H: Handler>(&self, connection: &Shared<H>, xid: Xid) {
+        let is_reachable = |open: &Open| {
+            let sent = open
+                .loan
+                .as_ref()
+                .is_some_and(|loan| !loan.is_being_sent(connection));
+            open.chunks.exposes_caller || !sent
+        };
         let mut calls = self.calls.lock();
         calls.abandon(xid);
         match calls.get_mut(xid) {
-            Some(open) if open.exposed => open.awaited = true,
+            Some(open) if is_reachable(open) => open.awaited = true,
             _ => return,
         }
         drop(calls);
 
         let record = connection.record();
-        let is_answered = || self.calls.lock().get_mut(xid).is_none();
-        self.answered.wait(CANCEL_PATIENCE, || {
-            record.cause().is_some() || is_answered()
-        });
-        let answered = is_answered();
+        let is_safe = || {
+            self.calls
+                .lock()
+                .get_mut(xid)
+                .is_none_or(|open| !is_reachable(open))
+        };
+        self.answered
+            .wait(CANCEL_PATIENCE, || record.cause().is_some() || is_safe());
+        let answered = is_safe();
         trace::xprtrdma_mrs_zap(record, xid, answered);
         if !answered {
-            connection.shut_down(Cause::Cancelled);
+            connection.clone().shut_down(Cause::Cancelled);
         }
     }
 }

@@ -51,8 +51,11 @@ struct RpcRdma {
     _server: svc::Class<server::Listener>,
     _settings: settings::Settings,
     _devices: verbs::Devices,
+    _shrinker: os::shrinker::Shrinker,
+    _pages: os::page_pool::PagePool,
     _workqueues: os::work::Workqueues,
     _registry: observe::Registry,
+    _barrier: os::module::ExitBarrier,
 }
 
 impl kernel::Module for RpcRdma {
@@ -61,6 +64,9 @@ impl kernel::Module for RpcRdma {
         // come later and go earlier.
         let (_registry, _workqueues) =
             unsafe { (observe::Registry::new(), os::work::Workqueues::new()?) };
+        // SAFETY: As above. The shrinker, which uses the pool too, also goes earlier.
+        let _pages = unsafe { os::page_pool::PagePool::new() }?;
+        let _shrinker = os::shrinker::Shrinker::register()?;
         let _devices = verbs::Devices::register()?;
         let counters = settings::Counters::new()?;
         let _settings = settings::Settings::register(&counters)?;
@@ -75,8 +81,11 @@ impl kernel::Module for RpcRdma {
             _server,
             _settings,
             _devices,
+            _shrinker,
+            _pages,
             _workqueues,
             _registry,
+            _barrier: os::module::ExitBarrier,
         })
     }
 }

@@ -11,6 +11,7 @@
 #include <linux/random.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/mm.h>
+#include <linux/shrinker.h>
 #include <linux/sunrpc/addr.h>
 #include <linux/sunrpc/bc_xprt.h>
 #include <linux/sunrpc/clnt.h>
@@ -80,6 +81,24 @@ static inline unsigned long rpcrdma_jiffies(void)
 	return jiffies;
 }
 
+static inline unsigned long rpcrdma_irq_save(void)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	return flags;
+}
+
+static inline void rpcrdma_irq_restore(unsigned long flags)
+{
+	local_irq_restore(flags);
+}
+
+static inline void rpcrdma_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
 static inline bool rpcrdma_ratelimit(void)
 {
 	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
@@ -141,9 +160,9 @@ static inline struct ib_pd *rpcrdma_alloc_pd(struct ib_device *device)
 	return ib_alloc_pd(device, 0);
 }
 
-static inline bool rpcrdma_is_siw(const struct ib_device *device)
+static inline enum rdma_driver_id rpcrdma_driver_id(const struct ib_device *device)
 {
-	return device->ops.driver_id == RDMA_DRIVER_SIW;
+	return device->ops.driver_id;
 }
 
 /* ib_dma_unmap_single(), but leaving the contents of the buffer alone. */

@@ -3,7 +3,7 @@
 //! Sending a Call: its registrations and its Send, with one doorbell.
 
 use super::{
-    connect::EXTRA_RECEIVES,
+    attempt::EXTRA_RECEIVES,
     session::{Agreed, Live, Session},
     statistics::Field,
 };
@@ -13,12 +13,17 @@ use crate::{
     os::{
         alloc::Reclaim,
         memory::{Readable, Writable},
+        page_pool,
+        pages::PageArray,
+        queue::Item,
     },
     protocol::{
-        call::{CallHeader, CallRoute, Offer, ReplyRoute},
+        call::{may_outgrow, CallHeader, CallRoute, ReplyRoute, SPACIOUS_REPLY},
         inline::{Header, Inline, PlainHeader},
+        message::Span,
         xdr::Xid,
     },
+    requester::Chunks,
     sunrpc::{
         xdr::{Buffer, Framed},
         xprt::Request,
@@ -30,6 +35,11 @@ use kernel::prelude::*;
 /// Nothing here waits for writeback, since the Call may be what frees memory.
 pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> Result {
     let (record, xid, terms) = (live.record(), request.xid(), agreed.terms);
+    // Even if its Reply has just come, the first Call may not be complete yet. A second would then
+    // expose the same memory, and the first one's fence would be taken for its own.
+    if request.is_repeated() {
+        return Err(agreed.requester.reconnect(live));
+    }
     let open = agreed.requester.admit(live, xid)?;
     if record.get(Stat::Receives) <= open.saturating_add(EXTRA_RECEIVES).into() {
         live.add_receive(Reclaim::Never)?;
@@ -37,7 +47,11 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
 
     let (call, reply) = (request.message()?, request.reply()?);
     let (argument, result) = request.eligible();
-    let reply_route = ReplyRoute::choose(reply.layout(), result, terms);
+    let spare = may_outgrow(reply.layout(), request.is_read()).then(|| spacious_reply(live));
+    let (reply_route, spare) = match spare.flatten() {
+        Some(pages) => (ReplyRoute::ReplyChunk, Some(pages)),
+        None => (ReplyRoute::choose(reply.layout(), result, terms), None),
+    };
     let credits = agreed.requester.ceiling();
     let sender = Sender {
         live,
@@ -48,8 +62,19 @@ pub(super) fn send(live: &Live<'_>, agreed: &Agreed, request: &Request<'_>) -> R
     };
     match &Inline::plain(xid, credits, call.layout(), terms.send) {
         Ok(inline) if reply_route == ReplyRoute::Inline => sender.plain(inline),
-        _ => sender.with_chunks(argument, &reply, reply_route),
+        _ => sender.with_chunks(argument, &reply, reply_route, spare),
     }
+}
+
+/// Pages of our own for a Reply that may outgrow its buffer.
+///
+/// Without memory the Call does without, which fails only if its Reply really is too long. To wait
+/// would hold up the writeback that is queued behind it.
+fn spacious_reply(live: &Live<'_>) -> Option<Item<PageArray>> {
+    let mut pages = page_pool::take(live.record().id())
+        .or_else(|| Item::new(PageArray::default(), Reclaim::Briefly).ok())?;
+    pages.resize(SPACIOUS_REPLY, Reclaim::Briefly).ok()?;
+    Some(pages)
 }
 
 /// A Call that has been admitted.
@@ -68,25 +93,34 @@ impl<'a> Sender<'a> {
         let batch = self.live.batch(self.xid, Reclaim::Never)?;
         let batch = self.finish(batch, inline)?;
         self.describe(inline.header_size(), CallRoute::Inline, ReplyRoute::Inline);
-        self.post(batch, Offer::NONE)
+        self.post(batch, Chunks::NONE)
     }
 
-    /// `eligible` says that the pages of the Call may travel in a chunk of their own.
+    /// `eligible` says that the pages of the Call may travel in a chunk of their own. If there are
+    /// `spare` pages, the Reply goes there instead of to `reply`.
     #[inline(never)]
     fn with_chunks(
         &self,
         eligible: bool,
         reply: &Buffer<'_, Writable>,
         reply_route: ReplyRoute,
+        spare: Option<Item<PageArray>>,
     ) -> Result {
         let (live, xid, call) = (self.live, self.xid, self.call);
         let threshold = self.agreed.terms.send;
         let mut header = CallHeader::new(xid, self.agreed.requester.ceiling(), reply_route);
         let mut batch = live.batch(xid, Reclaim::Never)?;
-        batch.expose(
-            reply.memory(reply_route.exposed(reply.layout()))?,
-            |segment| header.writable.push(segment).map_err(|_| EMSGSIZE),
-        )?;
+        let offer = |segment| header.writable.push(segment).map_err(|_| EMSGSIZE);
+        match &spare {
+            Some(pages) => batch.expose(
+                pages.memory(Span {
+                    start: 0,
+                    len: SPACIOUS_REPLY,
+                })?,
+                offer,
+            ),
+            None => batch.expose(reply.memory(reply_route.exposed(reply.layout()))?, offer),
+        }?;
         let route = header.route(call.layout(), eligible, threshold);
         let exposed = route.exposed(call.layout());
         batch.expose(call.memory(exposed)?, |segment| {
@@ -98,7 +132,12 @@ impl<'a> Sender<'a> {
 
         self.describe(inline.header_size(), route, reply_route);
         count_chunks(live, xid, &header, exposed.start, reply_route);
-        self.post(batch, header.offer())
+        let chunks = Chunks {
+            offer: header.offer(),
+            exposes_caller: exposed.len > 0 || spare.is_none() && reply_route != ReplyRoute::Inline,
+            reply_pages: spare,
+        };
+        self.post(batch, chunks)
     }
 
     #[inline(always)]
@@ -114,9 +153,9 @@ impl<'a> Sender<'a> {
     }
 
     #[inline(always)]
-    fn post(&self, batch: Ready<'_, Session>, offer: Offer) -> Result {
+    fn post(&self, batch: Ready<'_, Session>, chunks: Chunks) -> Result {
         let record = self.live.record();
-        self.agreed.requester.post(self.xid, batch, offer, |open| {
+        self.agreed.requester.post(self.xid, batch, chunks, |open| {
             record.set(Stat::CreditsInUse, open);
             record.note(Event::Call, self.xid)
         })

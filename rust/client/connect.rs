@@ -1,143 +1,167 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Making a connection, and telling sunrpc why that failed.
+//! Deciding when to connect, and telling sunrpc how that went.
+//!
+//! RPCs ask for a connection through [`Connector::demand`]. [`advance`] runs on the connecting
+//! workqueue, and makes one [`Attempt`] at a time for as long as they keep asking. The attempt is
+//! its own, and nobody else waits for it: a close only leaves word that it is to be given up.
 
-use super::{
-    session::{Agreed, Session},
-    Client,
-};
+use super::{attempt::Attempt, session::Session, Client};
 use crate::{
-    compat::{ECONNREFUSED, EHOSTUNREACH, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
-    observe::{trace, Agreement, Cause, Record, Role, Stat, Tracked},
-    os::{alloc::NoIo, memory::PAGE_SIZE, time},
-    protocol::{
-        backoff::Backoff, call::CHUNK_SEGMENTS, credits::CLIENT_CALLBACKS, negotiate::Advertisement,
-    },
-    requester::Requester,
-    settings::{self, CLIENT_INLINE_READ, CLIENT_INLINE_WRITE},
-    sunrpc::xprt::Attempt,
-    verbs::{Owner, Shape},
+    compat::{ECONNREFUSED, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
+    observe::{trace, Cause, Record, Stat},
+    os::{alloc::NoIo, net::Namespace, time},
+    protocol::backoff::{Backoff, MIN_INTERVAL},
+    sunrpc::xprt::Demand,
+    verbs::Owner,
 };
 use core::time::Duration;
 use kernel::prelude::*;
 
-/// The Receives beyond one for each open Call: for callbacks, and for the Reply that is still
-/// being delivered when its credit is used again.
-pub(super) const EXTRA_RECEIVES: u32 = CLIENT_CALLBACKS + 1;
-
-/// The pages of the largest RPC, which need not be aligned.
-const RPC_PAGES: u32 = (1 << 20) / PAGE_SIZE.get() + 1;
-
-/// How long the first Call may go unanswered before the server is prodded.
-const FIRST_TICK: Duration = Duration::from_millis(250);
-
-/// What earlier attempts mean for the next.
-#[derive(Clone, Copy, Default)]
-pub(super) struct History {
-    pub(super) backoff: Backoff,
+/// What RPCs have asked for, and what earlier attempts mean for the next.
+#[derive(Default)]
+pub(super) struct Connector {
+    /// The demands of all the RPCs that wait, if any do.
+    demand: Option<Demand>,
+    /// Whether the transport has been closed since the attempt under way began.
+    cancelled: bool,
+    /// A connection that no RPC has taken into use yet, and how long it took to make.
+    ready: Option<(Owner<Session>, Duration)>,
+    backoff: Backoff,
     /// Why the last attempt failed, if it did.
     cause: Option<Cause>,
 }
 
-impl History {
-    /// A connection that was established has ended.
+impl Connector {
+    /// Returns the connection that is ready, or else notes that one is wanted.
+    pub(super) fn demand(&mut self, mut demand: Demand) -> Option<(Owner<Session>, Duration)> {
+        if let Some(others) = self.demand {
+            demand.soft_connect |= others.soft_connect;
+            demand.fatal_neterrors |= others.fatal_neterrors;
+        }
+        self.demand = self.ready.is_none().then_some(demand);
+        self.ready.take()
+    }
+
+    /// Forgets all demands. Returns the connection that was ready, for the caller to drop.
+    pub(super) fn cancel(&mut self) -> Option<Owner<Session>> {
+        (self.demand, self.cancelled) = (None, true);
+        self.ready.take().map(|(connection, _)| connection)
+    }
+
+    /// A connection that was in use has ended.
     pub(super) fn ended(&mut self, record: &Record) {
         if record.get(Stat::Replies) > 0 {
             self.backoff.reset();
         }
     }
 
-    /// The error that makes sunrpc do the right thing about `cause`.
-    fn error(&self, cause: Cause, impatient: bool) -> Error {
-        // sunrpc pauses for three seconds after any error that names a reason.
-        if !impatient && self.backoff.is_short_break(time::now()) {
-            return EAGAIN;
-        }
-        match cause {
+    /// How long to wait before an attempt. An RPC that gets only one is not kept waiting for it.
+    fn delay(&self, demand: Demand, now: Duration) -> Duration {
+        let limit = match demand.soft_connect {
+            true => MIN_INTERVAL,
+            false => demand.interval,
+        };
+        self.backoff.delay(now, limit)
+    }
+
+    /// An attempt has failed. Returns the error that makes the waiting RPCs do the right thing.
+    fn failed(&mut self, cause: Cause) -> Error {
+        self.cause = Some(cause);
+        let (soft_connect, fatal_neterrors) = match self.demand.take() {
+            Some(demand) => (demand.soft_connect, demand.fatal_neterrors),
+            None => (false, false),
+        };
+        let error = match cause {
+            Cause::NoMemory => return ENOBUFS,
             Cause::Refused => ECONNREFUSED,
+            Cause::NoDevice(error @ (ENETDOWN | ENETUNREACH)) => error,
             Cause::NoDevice(_) | Cause::Unsupported => EPROTO,
-            // Only a mount that is still being made may fail for this. In a container, sunrpc
-            // would take `ENETUNREACH` as fatal to a hard mount's I/O too.
-            Cause::NoRoute | Cause::Unreachable if impatient => ENETUNREACH,
+            // As over TCP, a silent server is no fault of the local network, and must not end a
+            // hard mount's I/O in a container.
             Cause::NoRoute | Cause::Unreachable => EHOSTUNREACH,
             _ => ENOTCONN,
+        };
+        let ends_an_rpc =
+            soft_connect || fatal_neterrors && matches!(error, ENETDOWN | ENETUNREACH);
+        // sunrpc pauses for three seconds after any error that names a reason.
+        match !ends_an_rpc && self.backoff.is_short_break(time::now()) {
+            true => EAGAIN,
+            false => error,
         }
     }
 }
 
-/// Tries once to connect.
-pub(super) fn attempt(
-    client: &Client,
-    attempt: &Attempt,
-    history: &mut History,
-) -> Result<Owner<Session>> {
+/// Starts an attempt if one is wanted and due, or takes the one under way a step further.
+pub(super) fn advance(client: &Client, net: &Namespace) {
     let _scope = NoIo::enter();
-    let now = time::now();
-    let deadline = now.saturating_add(history.backoff.begin(now));
-    let connection = Tracked::new(Role::Client, attempt.peer, history.cause)
-        .and_then(|record| Owner::new(record, Session::new(client)?))
-        .map_err(|_| ENOBUFS)?;
+    let mut current = client.attempt.lock();
+    let mut state = client.state.lock();
+    if core::mem::take(&mut state.connector.cancelled) && current.is_some() {
+        drop(state);
+        current.take().into_iter().for_each(Attempt::give_up);
+        return client.link.advance_within(Duration::ZERO);
+    }
+    let Some(demand) = state.connector.demand else {
+        return;
+    };
 
-    let result = establish(client, &connection, attempt, deadline);
-    history.cause = result.err();
-    let result = result.map_err(|cause| {
-        connection.fail(cause);
-        history.error(cause, attempt.impatient)
-    });
-    trace::xprtrdma_connect(
-        connection.record(),
-        attempt.peer,
-        result.err().map_or(0, Error::to_errno),
-    );
-    result.map(|()| connection)
+    let mut attempt = match current.take() {
+        Some(attempt) => {
+            drop(state);
+            attempt
+        }
+        None => {
+            let (connector, now) = (&mut state.connector, time::now());
+            let delay = connector.delay(demand, now);
+            if !delay.is_zero() {
+                return client.link.advance_within(delay);
+            }
+            connector.backoff.begin(now);
+            let previous = connector.cause;
+            drop(state);
+            match Attempt::start(client, net, demand.peer, previous) {
+                Ok(attempt) => attempt,
+                Err(_) => return fail(client, Cause::NoMemory).map_or((), drop),
+            }
+        }
+    };
+    match attempt.advance(client) {
+        Ok(false) => *current = Some(attempt),
+        Ok(true) => succeed(client, attempt),
+        Err(cause) => {
+            // Whoever is woken may look for the record, so the attempt ends first.
+            let record = attempt.end(cause);
+            if let Some(error) = fail(client, cause) {
+                trace::xprtrdma_connect(&record, record.peer(), error.to_errno());
+            }
+        }
+    }
 }
 
-fn establish(
-    client: &Client,
-    connection: &Owner<Session>,
-    attempt: &Attempt,
-    deadline: Duration,
-) -> Result<(), Cause> {
-    let record = connection.record();
-    let limits = connection.resolve(&attempt.net, deadline)?;
-    let ours = Advertisement::new(CLIENT_INLINE_WRITE.get(), CLIENT_INLINE_READ.get());
-    let region_pages = settings::region_pages(&limits);
-    let regions = RPC_PAGES
-        .div_ceil(region_pages.max(1))
-        .saturating_add(limits.loose_regions());
-    if regions as usize > CHUNK_SEGMENTS {
-        return Err(Cause::Unsupported);
-    }
-    let mut shape = Shape {
-        receives: 0,
-        receive_size: ours.receive_size(),
-        send_size: ours.send_size(),
-        transfer_size: 0,
-        transfers: CHUNK_SEGMENTS as u32,
-        write_budget: usize::MAX,
-        loans: 0,
-        region_pages,
-        reserved_regions: regions.saturating_add(1),
+/// Wakes the RPCs to take the connection, unless the transport has been closed meanwhile.
+fn succeed(client: &Client, attempt: Attempt) {
+    let (connection, took) = attempt.finish();
+    trace::xprtrdma_connect(connection.record(), connection.record().peer(), 0);
+    let mut state = client.state.lock();
+    let connector = &mut state.connector;
+    let unwanted = match connector.cancelled {
+        true => Some((connection, took)),
+        false => {
+            (connector.demand, connector.cause) = (None, None);
+            client.link.end_wait(EAGAIN);
+            connector.ready.replace((connection, took))
+        }
     };
-    let allowed = shape.most_receives(&limits).saturating_sub(EXTRA_RECEIVES);
-    let ceiling = settings::clamp_credits(record, "rdma_slot_table_entries", client.slots, allowed);
-    (shape.receives, shape.loans) = (ceiling.saturating_add(EXTRA_RECEIVES), ceiling);
-    let requester = Requester::new(client.link.clone(), ceiling).map_err(|_| Cause::NoMemory)?;
-    connection.open(shape, EXTRA_RECEIVES.saturating_add(1))?;
+    drop(state);
+    drop(unwanted);
+}
 
-    let theirs = connection.connect(&ours.encode(), limits.inbound, deadline)?;
-    let terms = ours.agree(Advertisement::find(theirs));
-    connection
-        .handler()
-        .agreed
-        .populate(Agreed { terms, requester });
-    record.set(Stat::CreditsMax, ceiling);
-    record.set(Stat::Credits, 1u32);
-    record.established(Agreement {
-        terms,
-        inbound_reads: limits.inbound.get(),
-        outbound_reads: 0,
-    });
-    connection.wake(FIRST_TICK);
-    Ok(())
+/// Wakes the RPCs with an error and returns it, unless the transport has been closed meanwhile.
+fn fail(client: &Client, cause: Cause) -> Option<Error> {
+    // Under the lock, an RPC is either woken here or has its demand noted afterwards.
+    let connector = &mut client.state.lock().connector;
+    let error = (!connector.cancelled).then(|| connector.failed(cause))?;
+    client.link.end_wait(error);
+    Some(error)
 }

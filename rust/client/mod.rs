@@ -7,25 +7,23 @@
 
 #![forbid(unsafe_code)]
 
+mod attempt;
 mod call;
 mod callback;
 mod connect;
+mod failure;
 mod session;
 mod statistics;
 
-use self::{
-    connect::History,
-    session::{Connection, Session},
-    statistics::Statistics,
-};
+use self::{attempt::Attempt, connect::Connector, session::Session, statistics::Statistics};
 use crate::{
     compat::ENOTCONN,
     observe::Cause,
-    os::time,
+    os::net::Namespace,
     protocol::{header::MIN_SIZE, xdr::Xid},
     settings::CLIENT_SLOTS,
-    sunrpc::xprt::{self, Attempt, Doubt, Link, Request, STATISTICS},
-    verbs::Owner,
+    sunrpc::xprt::{self, Demand, Doubt, Link, Request, STATISTICS},
+    verbs::{Owner, Shared},
 };
 use core::time::Duration;
 use kernel::{
@@ -33,7 +31,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
-        new_spinlock, Arc, SpinLock,
+        new_mutex, new_spinlock, Arc, Mutex, SpinLock,
     },
 };
 
@@ -41,21 +39,33 @@ use kernel::{
 struct State {
     /// It is taken only once it has been shut down.
     connection: Option<Owner<Session>>,
-    history: History,
+    connector: Connector,
 }
 
 pub(crate) struct Client {
     link: Link,
     slots: u32,
     state: Pin<KBox<SpinLock<State>>>,
+    /// Only the connector takes this lock.
+    attempt: Pin<KBox<Mutex<Option<Attempt>>>>,
     statistics: Arc<Statistics>,
     /// The lesser inline threshold of the latest connection.
     threshold: Atomic<u32>,
 }
 
 impl Client {
-    fn connection(&self) -> Option<Arc<Connection>> {
+    fn connection(&self) -> Option<Shared<Session>> {
         self.state.lock().connection.as_ref().map(Owner::share)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.attempt
+            .lock()
+            .take()
+            .into_iter()
+            .for_each(Attempt::give_up);
     }
 }
 
@@ -69,6 +79,7 @@ impl xprt::Client for Client {
             link,
             slots,
             state: KBox::pin_init(new_spinlock!(State::default()), GFP_KERNEL)?,
+            attempt: KBox::pin_init(new_mutex!(None), GFP_KERNEL)?,
             statistics: Arc::new(Statistics::new(), GFP_KERNEL)?,
             threshold: Atomic::new(1024),
         })
@@ -76,25 +87,29 @@ impl xprt::Client for Client {
 }
 
 impl xprt::Transport for Client {
-    fn delay(&self) -> Duration {
-        self.state.lock().history.backoff.delay(time::now())
-    }
-
-    fn connect(&self, attempt: Attempt) -> Result {
-        self.close();
-        let mut history = self.state.lock().history;
-        let result = connect::attempt(self, &attempt, &mut history);
-        self.state.lock().history = history;
-        let connection = result?;
-
+    fn connect(&self, demand: Demand) -> Result<Option<Duration>> {
+        let mut state = self.state.lock();
+        if state.connection.is_some() {
+            // It cannot happen, since sunrpc closes a transport before it connects it again.
+            drop(state);
+            self.link.disconnect();
+            return Ok(None);
+        }
+        let Some((connection, took)) = state.connector.demand(demand) else {
+            self.link.advance_within(Duration::ZERO);
+            return Ok(None);
+        };
+        let connection = state.connection.insert(connection);
         if let Some(agreed) = connection.handler().agreed.as_ref() {
             self.threshold
                 .store(agreed.terms.send.get().min(agreed.terms.receive), Relaxed);
         }
-        connection.handler().report_failure(&connection);
-        let none = self.state.lock().connection.replace(connection);
-        drop(none);
-        Ok(())
+        connection.handler().report_failure(connection);
+        Ok(Some(took))
+    }
+
+    fn advance(&self, net: &Namespace) {
+        connect::advance(self, net);
     }
 
     fn send(&self, request: &Request<'_>) -> Result {
@@ -132,12 +147,15 @@ impl xprt::Transport for Client {
                 Doubt::Timeout => Cause::Timeout,
                 Doubt::Injected => Cause::Injected,
             });
-            self.link.disconnect();
         }
     }
 
     fn close(&self) {
-        let Some(connection) = self.connection() else {
+        let unused = self.state.lock().connector.cancel();
+        self.link.advance_within(Duration::ZERO);
+        drop(unused);
+
+        let Some(mut connection) = self.connection() else {
             return;
         };
         connection.handler().keep_quiet();
@@ -145,7 +163,7 @@ impl xprt::Transport for Client {
 
         let mut state = self.state.lock();
         let owner = state.connection.take();
-        state.history.ended(connection.record());
+        state.connector.ended(connection.record());
         self.statistics.absorb(connection.record());
         drop(state);
         drop(owner);

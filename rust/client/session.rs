@@ -4,6 +4,7 @@
 
 use super::{
     callback,
+    failure::FailureReport,
     statistics::{Field, Statistics},
     Client,
 };
@@ -20,12 +21,10 @@ use crate::{
     sunrpc::xprt::Link,
     verbs::{self, Handler, Received},
 };
+use core::time::Duration;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Full},
-        Arc, SetOnce,
-    },
+    sync::{Arc, SetOnce},
 };
 
 pub(super) type Connection = verbs::Connection<Session>;
@@ -42,8 +41,7 @@ pub(super) struct Session {
     pub(super) statistics: Arc<Statistics>,
     pub(super) agreed: SetOnce<Agreed>,
     pub(super) callbacks: callback::Permits,
-    /// Whether sunrpc takes this for its connection, and so has to hear of its failure.
-    current: AtomicFlag,
+    failure: FailureReport,
 }
 
 impl Session {
@@ -53,21 +51,20 @@ impl Session {
             statistics: client.statistics.clone(),
             agreed: SetOnce::new(),
             callbacks: callback::Permits::new()?,
-            current: AtomicFlag::new(false),
+            failure: FailureReport::new(),
         })
     }
 
     /// From now on a failure, even an earlier one, makes sunrpc reconnect.
     pub(super) fn report_failure(&self, connection: &Connection) {
-        self.current.xchg(true, Full);
-        if connection.record().cause().is_some() {
-            self.failed();
+        if self.failure.arm(|| connection.record().cause().is_some()) {
+            self.link.disconnect();
         }
     }
 
     /// sunrpc is closing the connection itself.
     pub(super) fn keep_quiet(&self) {
-        self.current.xchg(false, Full);
+        self.failure.take();
     }
 
     fn observe(
@@ -138,6 +135,10 @@ pub(super) fn release(live: &Live<'_>, message: Received) {
 impl Handler for Session {
     type Token = ();
 
+    fn progressed(&self) {
+        self.link.advance_within(Duration::ZERO);
+    }
+
     fn received(live: &Live<'_>, message: Received) {
         let agreed = live.handler().agreed.as_ref();
         let (xid, agreed) = match (Incoming::parse(message.bytes()), agreed) {
@@ -166,7 +167,7 @@ impl Handler for Session {
         connection.repost(message);
     }
 
-    fn tick(live: &Live<'_>, _idle: bool) -> Option<Waiting> {
+    fn tick(live: &Live<'_>) -> Option<Waiting> {
         live.handler().agreed.as_ref()?.requester.tick(live);
         let waiting = live.record().get(Stat::CreditsInUse) > 0;
         if waiting && live.record().get(Stat::BytesReceived) == 0 {
@@ -177,8 +178,10 @@ impl Handler for Session {
     }
 
     fn failed(&self) {
-        if self.current.xchg(false, Full) {
+        if self.failure.take() {
             self.link.disconnect();
+        } else {
+            self.progressed();
         }
     }
 }

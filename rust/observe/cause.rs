@@ -17,6 +17,8 @@ pub(crate) enum Cause {
     NoRoute,
     /// The peer has rejected the connection.
     Refused,
+    /// The client has given up before the connection was established.
+    Withdrawn,
     /// The peer remembers an earlier connection with this queue pair.
     Stale,
     /// The peer does not answer the connection request.
@@ -76,6 +78,7 @@ impl Cause {
             Self::NoDevice(_) => c"no_device",
             Self::NoRoute => c"no_route",
             Self::Refused => c"refused",
+            Self::Withdrawn => c"withdrawn",
             Self::Stale => c"stale",
             Self::Unreachable => c"unreachable",
             Self::Setup(..) => c"setup_failed",
@@ -139,6 +142,10 @@ impl fmt::Display for Cause {
             Self::Refused => (
                 "nothing listens on that port, or the server refused",
                 "check /proc/fs/nfsd/portlist and the log on the server",
+            ),
+            Self::Withdrawn => (
+                "the client gave up before it was accepted",
+                "check whether nfsd's threads are all busy, and the client's log",
             ),
             Self::Stale => (
                 "the peer still holds an earlier connection",

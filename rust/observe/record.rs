@@ -7,12 +7,13 @@ use super::{
     log, trace, Cause, Waiting,
 };
 use crate::{
-    os::time,
+    os::{first::First, time},
     protocol::{header::Fault, negotiate::Terms, xdr::Xid},
 };
 use core::{
     fmt::{self, Write},
     net::SocketAddr,
+    time::Duration,
 };
 use kernel::{
     prelude::*,
@@ -115,7 +116,7 @@ pub(crate) struct Record {
     agreement: SetOnce<Agreement>,
     backchannel: SetOnce<()>,
     /// The first cause, and the age of the connection at that time.
-    end: SetOnce<(Cause, Age)>,
+    end: First<(Cause, Age)>,
     stats: [Atomic<u64>; STAT_NAMES.len()],
     latency: Histogram,
     history: History,
@@ -137,7 +138,7 @@ impl Record {
             place: SetOnce::new(),
             agreement: SetOnce::new(),
             backchannel: SetOnce::new(),
-            end: SetOnce::new(),
+            end: First::new(),
             stats: core::array::from_fn(|_| Atomic::new(0)),
             latency: Histogram::new(),
             history: History::new(),
@@ -158,7 +159,11 @@ impl Record {
     }
 
     pub(crate) fn cause(&self) -> Option<Cause> {
-        self.end.as_ref().map(|&(cause, _)| cause)
+        self.end.get().map(|&(cause, _)| cause)
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        self.role
     }
 
     pub(crate) fn was_established(&self) -> bool {
@@ -194,7 +199,7 @@ impl Record {
             (Cause::Oversized(_), Some(agreed)) => Cause::Oversized(agreed.terms.receive),
             _ => cause,
         };
-        self.end.populate((cause, self.age()))
+        self.end.set((cause, self.age()))
     }
 
     pub(crate) fn get(&self, stat: Stat) -> u64 {
@@ -300,6 +305,11 @@ impl Record {
         Name(self)
     }
 
+    /// The time since the attempt began.
+    pub(crate) fn elapsed(&self) -> Duration {
+        Duration::from_micros(self.age().0)
+    }
+
     fn age(&self) -> Age {
         Age(time::nanos().saturating_sub(self.began) / 1000)
     }
@@ -324,7 +334,7 @@ impl fmt::Display for Record {
             writeln!(f, "device: {}\nport: {}", place.device, place.port)?;
         }
         writeln!(f, "age_ms: {}", self.age().0 / 1000)?;
-        if let Some(&(cause, age)) = self.end.as_ref() {
+        if let Some(&(cause, age)) = self.end.get() {
             writeln!(f, "lasted_ms: {}", age.0 / 1000)?;
             writeln!(f, "cause: {}\nreason: {cause}", text(cause.name()))?;
         }

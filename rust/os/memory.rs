@@ -88,6 +88,19 @@ impl<A> Memory<'_, A> {
         unsafe { kernel::bindings::memcpy(out.as_mut_ptr().cast(), self.start.cast(), self.len) };
         Some(rest)
     }
+
+    /// Copies the bytes to `memory`, which must not be longer.
+    pub(crate) fn copy_to<'m>(&self, memory: impl Iterator<Item = Memory<'m, Writable>>) -> Result {
+        let (mut from, mut left) = (self.start, self.len);
+        for to in memory {
+            left = left.checked_sub(to.len).ok_or(EINVAL)?;
+            // SAFETY: Both have `to.len` bytes. C's `memmove` tolerates overlap and other users.
+            unsafe { kernel::bindings::memmove(to.start.cast(), from.cast(), to.len) };
+            to.flush();
+            from = from.wrapping_add(to.len);
+        }
+        Ok(())
+    }
 }
 
 impl Memory<'_, Writable> {
@@ -96,11 +109,16 @@ impl Memory<'_, Writable> {
         let (data, rest) = data.split_at_checked(self.len)?;
         // SAFETY: Both are `len` bytes long, and no slice refers to writable `Memory`.
         unsafe { kernel::bindings::memcpy(self.start.cast(), data.as_ptr().cast(), self.len) };
+        self.flush();
+        Some(rest)
+    }
+
+    /// Lets user space see what the kernel has written, where caches need to be told.
+    fn flush(&self) {
         for page in self.pages() {
             // SAFETY: By the invariants, the address lies in a page that is held.
             unsafe { bindings::rpcrdma_flush_page_at(page) };
         }
-        Some(rest)
     }
 }
 

@@ -3,12 +3,19 @@
 //! What the `kernel` crate lacks.
 
 pub(crate) mod alloc;
+mod deadline;
 pub(crate) mod debugfs;
+pub(crate) mod first;
 pub(crate) mod gate;
+mod irq;
 pub(crate) mod memory;
+pub(crate) mod module;
 pub(crate) mod net;
+pub(crate) mod page_pool;
 pub(crate) mod pages;
 pub(crate) mod queue;
+pub(crate) mod shrinker;
+pub(crate) mod spares;
 pub(crate) mod sysctl;
 pub(crate) mod time;
 pub(crate) mod wait;

@@ -143,6 +143,17 @@ impl<T> Queue<T> {
         core::iter::successors(follow(self.head), move |node| follow(node.next))
             .map(|node| &node.value)
     }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let mut link = self.head;
+        core::iter::from_fn(move || {
+            // SAFETY: The queue owns every linked node, and is borrowed exclusively for as long.
+            // Each node is visited once.
+            let node = unsafe { link?.as_mut() };
+            link = node.next;
+            Some(&mut node.value)
+        })
+    }
 }
 
 impl<T> Extend<Item<T>> for Queue<T> {

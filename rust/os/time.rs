@@ -17,13 +17,18 @@ pub(crate) fn nanos() -> u64 {
     unsafe { bindings::ktime_get() }.unsigned_abs()
 }
 
-pub(crate) fn millis(time: Duration) -> u64 {
+/// Rounds up, so that a timer for `time` does not fire at once.
+pub(crate) fn to_jiffies(time: Duration) -> Jiffies {
     let whole = time.as_secs().saturating_mul(1000);
-    whole.saturating_add(time.subsec_millis().into())
+    let millis = whole.saturating_add(time.subsec_nanos().div_ceil(1_000_000).into());
+    msecs_to_jiffies(millis.try_into().unwrap_or(u32::MAX))
 }
 
-pub(crate) fn to_jiffies(time: Duration) -> Jiffies {
-    msecs_to_jiffies(millis(time).try_into().unwrap_or(u32::MAX))
+pub(crate) fn from_jiffies(jiffies: Jiffies) -> Duration {
+    let seconds = Duration::from_secs(jiffies as u64);
+    seconds
+        .checked_div(bindings::RPCRDMA_HZ)
+        .unwrap_or_default()
 }
 
 /// The kernel's tick counter.

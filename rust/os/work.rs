@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module's workqueues, and work that can be brought forward or stopped.
+//! The module's workqueues, and delayed work that can be brought forward or stopped.
 
-use super::time;
+use super::{deadline::Deadline, time};
 use crate::bindings;
 use core::{ptr, time::Duration};
 use kernel::{
@@ -15,62 +15,96 @@ use kernel::{
     workqueue,
 };
 
-/// Both are null until the [`Workqueues`] exist.
-static QUEUE: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
-static POLLING: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
-
-/// Two queues that make progress without free memory. Dropping them waits for all their work.
+/// One of the module's workqueues.
 ///
-/// Other work waits for completions, so polling for those needs a rescuer of its own.
+/// Without free memory, a queue runs one work item at a time, on its rescuer thread. So work that
+/// waits for other work must not share a queue with it.
+#[derive(Clone, Copy)]
+pub(crate) enum Workqueue {
+    /// Making connections. An iWARP driver can block here until its TCP gives up.
+    Connect,
+    /// Timers and ending connections, which waits for completions.
+    General,
+    /// Polling completion queues.
+    Completions,
+}
+
+impl Workqueue {
+    /// In the order of destruction: the work on each may use those after it.
+    const ALL: [(Self, &'static CStr, u32); 3] = [
+        (Self::Connect, c"rpcrdma-connect", 0),
+        (Self::General, c"rpcrdma", 0),
+        (Self::Completions, c"rpcrdma-cq", bindings::WQ_SYSFS),
+    ];
+
+    /// Null until the [`Workqueues`] exist.
+    fn slot(self) -> &'static Atomic<*mut bindings::workqueue_struct> {
+        static CONNECT: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
+        static GENERAL: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
+        static COMPLETIONS: Atomic<*mut bindings::workqueue_struct> = Atomic::new(ptr::null_mut());
+
+        match self {
+            Self::Connect => &CONNECT,
+            Self::General => &GENERAL,
+            Self::Completions => &COMPLETIONS,
+        }
+    }
+
+    pub(crate) fn as_raw(self) -> *mut bindings::workqueue_struct {
+        self.slot().load(Relaxed)
+    }
+}
+
+/// Owns every [`Workqueue`]. Dropping it waits for all their work.
 pub(crate) struct Workqueues(());
 
 impl Workqueues {
     /// # Safety
     ///
     /// Only one may exist, and it must outlive every use of [`spawn`], of a [`Timer`] and of
-    /// [`polling_queue`], other than by jobs.
+    /// [`Workqueue::as_raw`], other than by jobs.
     pub(crate) unsafe fn new() -> Result<Self> {
-        for (queue, name, flags) in [
-            (&QUEUE, c"rpcrdma", 0),
-            (&POLLING, c"rpcrdma-cq", bindings::WQ_SYSFS),
-        ] {
+        let queues = Self(());
+        for (queue, name, flags) in Workqueue::ALL {
             // SAFETY: The name is a string.
             let raw = unsafe { bindings::rpcrdma_alloc_workqueue(name.as_char_ptr(), flags) };
-            queue.store(raw, Relaxed);
+            if raw.is_null() {
+                return Err(ENOMEM);
+            }
+            queue.slot().store(raw, Relaxed);
         }
-        let queues = Self(());
-        let complete = !QUEUE.load(Relaxed).is_null() && !POLLING.load(Relaxed).is_null();
-        complete.then_some(queues).ok_or(ENOMEM)
+        Ok(queues)
     }
 }
 
 impl Drop for Workqueues {
     fn drop(&mut self) {
-        for queue in [QUEUE.load(Relaxed), POLLING.load(Relaxed)] {
-            if !queue.is_null() {
-                // SAFETY: The queue exists. By the contract of `new` only jobs still use either,
-                // and those have ended when the first is gone.
-                unsafe { bindings::destroy_workqueue(queue) };
+        for (queue, ..) in Workqueue::ALL {
+            if !queue.as_raw().is_null() {
+                // SAFETY: The queue exists. By the contract of `new` only jobs still use it, which
+                // run on it or on a queue that is gone already.
+                unsafe { bindings::destroy_workqueue(queue.as_raw()) };
             }
         }
     }
 }
 
-/// The queue on which ib_core is to poll completion queues.
-pub(crate) fn polling_queue() -> *mut bindings::workqueue_struct {
-    POLLING.load(Relaxed)
-}
-
-/// Runs `job` on the module's queue.
+/// Runs `job` on the general queue.
 pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) -> Result {
     // SAFETY: The queue exists, by the contract of `Workqueues::new`.
-    let queue = unsafe { workqueue::Queue::from_raw(QUEUE.load(Relaxed).cast()) };
+    let queue = unsafe { workqueue::Queue::from_raw(Workqueue::General.as_raw().cast()) };
     Ok(queue.try_spawn(GFP_NOWAIT, job)?)
 }
 
 /// What a [`Timer`] runs.
 pub(crate) trait Job: Sync {
+    /// The queue on which it runs.
+    const QUEUE: Workqueue = Workqueue::General;
+
     /// Runs in process context, and never twice at once.
+    ///
+    /// One run serves all requests so far, so it can come early for some. It has to go by the
+    /// clock, and schedule itself again for whatever is not due yet.
     fn run(&self);
 }
 
@@ -82,6 +116,8 @@ pub(crate) struct Timer<T> {
     work: Opaque<bindings::delayed_work>,
     /// Null until the timer is started.
     job: Atomic<*mut T>,
+    /// In nanoseconds since boot.
+    deadline: Deadline,
 }
 
 // SAFETY: C's work items have their own locking, and the job is only ever shared.
@@ -98,6 +134,7 @@ impl<T: Job> Timer<T> {
                 bindings::rpcrdma_init_delayed_work(work, Some(Self::fire), class.as_ptr())
             }),
             job: Atomic::new(ptr::null_mut()),
+            deadline: Deadline::new(),
         })
     }
 
@@ -110,22 +147,19 @@ impl<T: Job> Timer<T> {
         self.job.store(ptr::from_ref(job).cast_mut(), Release);
     }
 
-    /// Runs the job after `delay`, unless it is scheduled already. Any context may call it.
+    /// Runs the job after `delay`, or sooner if that has been asked for. Any context may call it.
     pub(crate) fn schedule(&self, delay: Duration) {
-        if !self.job.load(Acquire).is_null() {
-            let (queue, delay) = (QUEUE.load(Relaxed), time::to_jiffies(delay));
-            // SAFETY: The queue exists, and the work is stopped before it is freed.
-            unsafe { bindings::queue_delayed_work(queue, self.work.get(), delay) };
+        if self.job.load(Acquire).is_null() {
+            return;
         }
-    }
-
-    /// Runs the job after `delay`, whenever it was to run. Any context may call it.
-    pub(crate) fn reschedule(&self, delay: Duration) {
-        if !self.job.load(Acquire).is_null() {
-            let (queue, delay) = (QUEUE.load(Relaxed), time::to_jiffies(delay));
+        let delay = delay.as_nanos().try_into().unwrap_or(u64::MAX);
+        let due = time::nanos().saturating_add(delay);
+        self.deadline.request(due, |due| {
+            let left = Duration::from_nanos(due.saturating_sub(time::nanos()));
+            let (queue, work) = (T::QUEUE.as_raw(), self.work.get());
             // SAFETY: The queue exists, and the work is stopped before it is freed.
-            unsafe { bindings::mod_delayed_work(queue, self.work.get(), delay) };
-        }
+            unsafe { bindings::mod_delayed_work(queue, work, time::to_jiffies(left)) };
+        });
     }
 
     /// Waits for a running job, and keeps it from ever running again.
@@ -139,8 +173,10 @@ impl<T: Job> Timer<T> {
     /// `work` must be that of a `Timer<T>` that is started and not stopped.
     unsafe extern "C" fn fire(work: *mut bindings::work_struct) {
         const { assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0) };
-        // SAFETY: The work lies at the start of the timer, whose job is valid by the contract of
-        // `start`.
-        unsafe { &*(*work.cast::<Self>()).job.load(Acquire) }.run();
+        // SAFETY: The work lies at the start of the timer.
+        let timer = unsafe { &*work.cast::<Self>() };
+        timer.deadline.clear();
+        // SAFETY: The job is valid, by the contract of `start`.
+        unsafe { &*timer.job.load(Acquire) }.run();
     }
 }

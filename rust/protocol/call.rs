@@ -22,6 +22,11 @@ const READ_CHUNK_SIZE: u32 = 24 * CHUNK_SEGMENTS as u32;
 /// The longest header of a Reply that returns one Write chunk.
 const WRITE_HEADER_SIZE: u32 = header::MIN_SIZE + 8 + 16 * CHUNK_SEGMENTS as u32;
 
+/// The room for a result that the caller may have underestimated: the largest extended attribute or
+/// ACL that Linux handles, and the rest of its Reply.
+pub const SPACIOUS_REPLY: u32 = LARGEST_VALUE + 4096;
+const LARGEST_VALUE: u32 = 65536;
+
 /// The segments of one chunk that we offer.
 pub type Segments = List<Segment, CHUNK_SEGMENTS>;
 
@@ -34,6 +39,18 @@ pub enum ReplyRoute {
     WriteChunk,
     /// All into the reply buffer, unless it turns out to fit inline.
     ReplyChunk,
+}
+
+/// Whether a Reply may be longer than `buffer`, and still be of use to its caller.
+///
+/// GETXATTR, GETACL and READLINK cannot tell the server how much they take. Over TCP they get the
+/// start of a longer Reply, and learn its length from that. Here the server would have to refuse
+/// it, after running the Call, so such a Call offers [`SPACIOUS_REPLY`] bytes instead of `buffer`.
+/// The transport knows them only as Calls that have pages for their Reply and are not READs.
+pub fn may_outgrow(buffer: Layout, is_read: bool) -> bool {
+    !is_read
+        && (1..LARGEST_VALUE).contains(&buffer.pages().len)
+        && buffer.whole().len < SPACIOUS_REPLY
 }
 
 impl ReplyRoute {

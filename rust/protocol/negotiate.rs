@@ -29,6 +29,11 @@ impl Advertisement {
         }
     }
 
+    /// The same, for an end whose device has no Send With Invalidate.
+    pub fn without_remote_invalidation(self) -> Self {
+        Self { flags: 0, ..self }
+    }
+
     /// Finds the peer's, which may lie at any offset in the private data (5.2).
     pub fn find(private_data: &[u8]) -> Self {
         let decode = |bytes: &[u8]| match bytes.strip_prefix(&IDENTIFIER)? {

@@ -3,7 +3,10 @@
 //! The Requester's side of flow control: the Calls that hold a credit (RFC 8166 3.3.1).
 
 use super::xdr::Xid;
-use core::ops::DerefMut;
+use core::{ops::DerefMut, time::Duration};
+
+/// How long a Call waits for credits that only abandoned Calls hold.
+const STARVATION_LIMIT: Duration = Duration::from_secs(2);
 
 /// One open Call.
 #[derive(Debug)]
@@ -35,6 +38,8 @@ pub struct Outstanding<S> {
     open: u32,
     abandoned: u32,
     wanted: bool,
+    /// When starvation was first seen, if nothing has been answered since.
+    starved_since: Option<Duration>,
 }
 
 /// The slots that a table for `ceiling` Calls needs.
@@ -54,6 +59,7 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
             open: 0,
             abandoned: 0,
             wanted: false,
+            starved_since: None,
         })
     }
 
@@ -82,6 +88,16 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
     /// No timer runs for those, so if the peer has dropped them only a new connection helps.
     pub fn is_starved(&self) -> bool {
         self.wanted && self.open > 0 && self.abandoned == self.open
+    }
+
+    /// If the table is starved, how much longer to wait for an answer before reconnecting.
+    ///
+    /// The wait starts at the first call that sees the starvation.
+    pub fn starves_in(&mut self, now: Duration) -> Option<Duration> {
+        let since = self.starved_since.unwrap_or(now);
+        self.starved_since = self.is_starved().then_some(since);
+        let end = self.starved_since?.saturating_add(STARVATION_LIMIT);
+        Some(end.saturating_sub(now))
     }
 
     /// Says whether the Call `xid` may be sent.
@@ -143,7 +159,7 @@ impl<T, S: DerefMut<Target = [Option<Entry<T>>]>> Outstanding<S> {
         self.close_gap(index);
         self.open = self.open.saturating_sub(1);
         self.abandoned = self.abandoned.saturating_sub(entry.abandoned.into());
-        self.wanted = false;
+        (self.wanted, self.starved_since) = (false, None);
         if let Some(grant) = grant {
             // A grant of zero is forbidden, and obeying it would end all traffic.
             self.granted = grant.min(self.ceiling).max(1);

@@ -2,26 +2,27 @@
 
 //! The server's callbacks, on the client's own connection (RFC 8167).
 
-use super::session::{Connection, Live};
+use super::session::{Connection, Live, Session};
 use crate::{
     compat::{ENOBUFS, ENOTCONN},
     observe::{trace, Cause, Event, Stat},
     os::{alloc::Reclaim, memory::Reclaimed},
-    protocol::{call::Offer, credits::SERVER_CALLBACKS, header::Fault, inline::Inline, xdr::Xid},
-    requester::{Failure, Requester},
+    protocol::{credits::SERVER_CALLBACKS, header::Fault, inline::Inline, xdr::Xid},
+    requester::{Chunks, Failure, Requester},
     sunrpc::{
         xdr::Framed,
-        xprt::{self, Attempt, Doubt, Request},
+        xprt::{self, Demand, Doubt, Request},
     },
-    verbs::Received,
+    verbs::{Received, Shared},
 };
-use kernel::{prelude::*, sync::Arc};
+use core::time::Duration;
+use kernel::prelude::*;
 
 /// It lasts exactly as long as its connection. After a reconnect, nfsd makes another.
-pub(crate) struct Backchannel(Arc<Connection>);
+pub(crate) struct Backchannel(Shared<Session>);
 
 impl Backchannel {
-    pub(super) fn new(connection: Arc<Connection>, link: xprt::Link) -> Result<Self> {
+    pub(super) fn new(connection: Shared<Session>, link: xprt::Link) -> Result<Self> {
         let requester = Requester::new(link, SERVER_CALLBACKS)?;
         if !connection.handler().callbacks.populate(requester) {
             return Err(EEXIST);
@@ -33,7 +34,7 @@ impl Backchannel {
 
 impl xprt::Transport for Backchannel {
     /// Only the client can connect.
-    fn connect(&self, _: Attempt) -> Result {
+    fn connect(&self, _: Demand) -> Result<Option<Duration>> {
         Err(EPIPE)
     }
 
@@ -57,7 +58,7 @@ impl xprt::Transport for Backchannel {
             .send(&Framed(&inline, &call), None)
             .map_err(|_| ENOBUFS)?;
         trace::svcrdma_cb_call(record, xid);
-        requester.post(xid, batch, Offer::NONE, |open| {
+        requester.post(xid, batch, Chunks::NONE, |open| {
             record.set(Stat::CallbacksOpen, open);
             record.note(Event::Callback, xid)
         })

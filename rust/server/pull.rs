@@ -4,7 +4,8 @@
 //!
 //! This happens before nfsd sees a Call, so nfsd's thread count does not limit it. All connections
 //! together may hold a sixteenth of memory, and one of them half of that. A connection that holds
-//! nothing may always take one Call, so that nobody can starve it.
+//! nothing may always take one Call, so that nobody can starve it. Spare pages count as well, and
+//! are freed as soon as a Call needs their room.
 
 use super::{
     call::{Call, Context, Form},
@@ -14,7 +15,7 @@ use crate::{
     observe::{trace, Event, Stat},
     os::{
         alloc::{self, Reclaim},
-        memory,
+        memory, page_pool,
         pages::PageArray,
         queue::{Item, Queue},
     },
@@ -39,8 +40,6 @@ pub(super) struct Pages {
     waiting: Queue<svc::Context<Call>>,
     /// The bytes that Calls hold.
     charged: usize,
-    /// Arrays that no Call holds, the latest first.
-    cached: Queue<PageArray>,
 }
 
 fn budget() -> usize {
@@ -53,22 +52,33 @@ impl Pages {
     }
 
     /// Takes the oldest waiting Call, if the budget has room for it.
-    fn admit(&mut self) -> Option<Context> {
+    ///
+    /// `key` is the connection's in the pool. Spare arrays that have to make room go to `evicted`.
+    fn admit(&mut self, key: u64, evicted: &mut Queue<PageArray>) -> Option<Context> {
         let call = &self.waiting.iter().next()?.request;
-        let size = (call.form.pages().1 as usize).next_multiple_of(PAGE_SIZE);
-        if size == 0 {
+        let bytes = (call.form.pages().1 as usize).next_multiple_of(PAGE_SIZE);
+        if bytes == 0 {
             return self.waiting.pop_front();
         }
-        let missing = size.saturating_sub(self.cached.iter().next().map_or(0, PageArray::size));
-        let size = size.saturating_add(call.overhead);
+        let size = bytes.saturating_add(call.overhead);
         let charged = self.charged.saturating_add(size);
-        let shared = missing == 0 || PageArray::total().saturating_add(missing) <= budget();
-        if self.charged > 0 && !(shared && charged <= budget() / 2) {
+        if self.charged > 0 && charged > budget() / 2 {
+            return None;
+        }
+
+        let array = page_pool::take(key);
+        let missing = bytes.saturating_sub(array.as_ref().map_or(0, |array| array.size()));
+        let excess = PageArray::total()
+            .saturating_add(missing)
+            .saturating_sub(budget());
+        let fits = missing == 0 || excess == 0 || page_pool::evict(excess, evicted) >= excess;
+        if self.charged > 0 && !fits {
+            evicted.extend(array);
             return None;
         }
         let mut call = self.waiting.pop_front()?;
         (self.charged, call.request.charged) = (charged, size);
-        call.request.pages = self.cached.pop_front();
+        call.request.pages = array;
         Some(call)
     }
 }
@@ -84,52 +94,42 @@ pub(super) fn start(live: &Live<'_>, call: Context) {
 }
 
 /// A Call no longer needs the pages for which `charged` bytes were counted.
-pub(super) fn give_back(
-    connection: &Connection,
-    mut array: Option<Item<PageArray>>,
-    charged: usize,
-) {
+pub(super) fn give_back(connection: &Connection, array: Option<Item<PageArray>>, charged: usize) {
+    if let Some(array) = array.filter(|_| PageArray::total() <= budget()) {
+        page_pool::keep(connection.record().id(), array);
+    }
     let mut state = connection.handler().state.lock();
     let pages = &mut state.pages;
     pages.charged = pages.charged.saturating_sub(charged);
     connection
         .record()
         .set(Stat::ReadMemory, pages.charged as u64);
-    if let Some(array) =
-        array.take_if(|_| PageArray::total() <= budget() && connection.record().cause().is_none())
-    {
-        pages.cached.push_front(array);
-    }
     let waiting = !pages.waiting.is_empty();
     drop(state);
-    drop(array);
     if let Some(live) = waiting.then(|| connection.live()).flatten() {
         advance(&live, Reclaim::Never);
     }
 }
 
-/// Retries, and frees the cache of an idle connection. Returns whether Calls lack only memory.
-pub(super) fn tick(live: &Live<'_>, idle: bool) -> bool {
-    let state = &live.handler().state;
-    let waiting = advance(live, Reclaim::Briefly);
-    if idle {
-        let cached = mem::take(&mut state.lock().pages.cached);
-        drop(cached);
-    }
-    waiting && state.lock().pages.charged == 0
+/// Tries the waiting Calls again. Returns whether they lack only memory.
+pub(super) fn tick(live: &Live<'_>) -> bool {
+    advance(live, Reclaim::Briefly) && live.handler().state.lock().pages.charged == 0
 }
 
 /// Starts as many waiting Calls as it can, and says whether any still wait.
 fn advance(live: &Live<'_>, reclaim: Reclaim) -> bool {
     let state = &live.handler().state;
     loop {
+        // This is freed after the lock is released.
+        let mut evicted = Queue::default();
         let mut locked = state.lock();
-        let Some(call) = locked.pages.admit() else {
+        let Some(call) = locked.pages.admit(live.record().id(), &mut evicted) else {
             return !locked.pages.waiting.is_empty();
         };
         live.record()
             .set(Stat::ReadMemory, locked.pages.charged as u64);
         drop(locked);
+        drop(evicted);
 
         if call.request.charged == 0 {
             live.handler().dispatch(call);

@@ -74,7 +74,10 @@ pub(crate) struct Session {
 impl Session {
     pub(super) fn new(request: &ConnectRequest<'_>, counters: Arc<Counters>) -> Result<Self> {
         let size = SERVER_INLINE.get();
-        let ours = Advertisement::new(size, size);
+        let mut ours = Advertisement::new(size, size);
+        if !request.limits.remote_invalidation {
+            ours = ours.without_remote_invalidation();
+        }
         Ok(Self {
             link: svc::Link::new()?,
             counters,
@@ -233,12 +236,12 @@ impl Handler for Session {
         self.link.room_available();
     }
 
-    fn tick(live: &Live<'_>, idle: bool) -> Option<Waiting> {
+    fn tick(live: &Live<'_>) -> Option<Waiting> {
         let session = live.handler();
         if let Some(callbacks) = session.callbacks.as_ref() {
             callbacks.tick(live);
         }
-        let short = pull::tick(live, idle);
+        let short = pull::tick(live);
         let held = session.state.lock().grants.held() > 0;
         short
             .then_some(Waiting::Memory)

@@ -138,7 +138,7 @@ impl svc::Transport for Transport {
     }
 
     fn close(&self) {
-        self.0.shut_down(Cause::Closed);
+        self.0.share().shut_down(Cause::Closed);
         // nfsd may keep the transport for a whole lease, so its memory goes now.
         let mut state = self.0.handler().state.lock();
         let empty = State::new(state.grants);

@@ -7,7 +7,7 @@ use crate::{
     os::{
         alloc::Reclaim,
         memory::{self, Gap, Memory, Outgoing, Readable, Writable, PAGE_SIZE},
-        pages::Block,
+        pages::{Block, PageArray},
     },
     protocol::{
         inline::{Header, Inline},
@@ -127,6 +127,17 @@ impl Buffer<'_, Writable> {
         let len = self.layout.whole().len.min(data.len().try_into()?);
         let data = data.get(..len as usize).ok_or(EINVAL)?;
         memory::scatter(data, self.memory(Span { start: 0, len })?)?;
+        Ok(len)
+    }
+
+    /// As [`Buffer::fill`], from the first `len` bytes of `pages`.
+    pub(super) fn fill_from(&self, pages: &PageArray, len: u32) -> Result<u32> {
+        let (len, mut start) = (self.layout.whole().len.min(len), 0);
+        for from in pages.memory(Span { start, len })? {
+            let len = from.size().try_into()?;
+            from.copy_to(self.memory(Span { start, len })?)?;
+            start = start.saturating_add(len);
+        }
         Ok(len)
     }
 }

@@ -5,7 +5,7 @@
 use super::{
     chain::{Chain, Outcome, GATHER_SGES},
     dma::Direction,
-    region::Region,
+    region::{Prepared, Region},
     Handler, Live, Loan, Received,
 };
 use crate::{
@@ -86,12 +86,13 @@ impl<'a, H: Handler> Draft<'a, H> {
         })
     }
 
+    /// Returns the serial number of the chain.
     #[inline(always)]
-    fn post(&mut self, outcome: Outcome<H::Token>) {
-        if let Some(mut chain) = self.chain.take() {
+    fn post(&mut self, outcome: Outcome<H::Token>) -> u64 {
+        self.chain.take().map_or(0, |mut chain| {
             chain.outcome = outcome;
-            self.live.submit(chain);
-        }
+            self.live.submit(chain)
+        })
     }
 }
 
@@ -133,10 +134,11 @@ impl<'a, H: Handler> Batch<'a, H> {
                 self.0.place = Some(live.regions.lock().claim().ok_or(ENOMEM)?);
             }
             self.0.extend(|chain, exposed| {
-                let (mr, segment) =
+                let prepared =
                     live.prepare_region(chain.tag, &mut memory, direction, reclaim, exposed)?;
-                chain.register(mr, segment.handle, direction, reclaim)?;
-                report(segment)
+                chain.urgent |= prepared.needs_signal;
+                chain.register(prepared.mr, prepared.segment.handle, direction, reclaim)?;
+                report(prepared.segment)
             })?;
         }
         Ok(())
@@ -217,7 +219,8 @@ impl<H: Handler> Ready<'_, H> {
         if let Some(place) = place {
             live.regions.lock().lend(place, &mut self.0.exposed);
         }
-        self.0.post(Outcome::Nothing);
+        let gathered = self.uncopied() > 0;
+        let serial = self.0.post(Outcome::Nothing);
         // The chain and the regions have gone, so there is nothing left to drop.
         core::mem::forget(self);
         let connection = live.record().id();
@@ -225,6 +228,8 @@ impl<H: Handler> Ready<'_, H> {
             connection,
             tag,
             place,
+            serial,
+            gathered,
         }
     }
 }
@@ -247,7 +252,9 @@ impl<H: Handler> Reads<'_, H> {
         let mut memory = memory.peekable();
         while memory.peek().is_some() {
             self.0.extend(|chain, _| {
-                let (mr, sink) = live.prepare_region(
+                let Prepared {
+                    mr, segment: sink, ..
+                } = live.prepare_region(
                     chain.tag,
                     &mut memory,
                     direction,

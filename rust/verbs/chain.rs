@@ -52,6 +52,8 @@ pub(super) enum Outcome<T> {
 /// The requests name only `buffer`, memory in `scatter`, and regions that their connection keeps.
 pub(super) struct Chain<T> {
     pub(super) tag: Xid,
+    /// Counts the chains of a connection in the order of posting, from 1.
+    pub(super) serial: u64,
     requests: KVec<Request>,
     sges: KVec<ib_sge>,
     mapping: Mapping,
@@ -62,6 +64,8 @@ pub(super) struct Chain<T> {
     pub(super) regions: Queue<Region>,
     pub(super) scatter: Scatter,
     pub(super) outcome: Outcome<T>,
+    /// Whether it has to be signalled for the sake of a registration.
+    pub(super) urgent: bool,
     pub(super) signalled: bool,
 }
 
@@ -73,6 +77,7 @@ impl<T> Chain<T> {
         let mut buffer = alloc::zeros(send_size, reclaim)?;
         Ok(Self {
             tag: Xid::default(),
+            serial: 0,
             requests: KVec::with_capacity(REQUESTS, reclaim.flags())?,
             sges: KVec::with_capacity(GATHER_SGES as usize, reclaim.flags())?,
             mapping: dma.map(&mut buffer, Direction::ToDevice)?,
@@ -80,13 +85,14 @@ impl<T> Chain<T> {
             regions: Queue::default(),
             scatter: Scatter::new(dma, 1, reclaim)?,
             outcome: Outcome::Nothing,
+            urgent: false,
             signalled: false,
         })
     }
 
     /// Forgets the requests of an earlier use.
     pub(super) fn begin(&mut self, tag: Xid) {
-        self.tag = tag;
+        (self.tag, self.urgent) = (tag, false);
         self.requests.clear();
         self.sges.clear();
     }
@@ -98,7 +104,7 @@ impl<T> Chain<T> {
 
     /// Whether the chain holds anything that should not wait for a later completion.
     pub(super) fn needs_signal(&self) -> bool {
-        self.scatter.size() > 0 || !matches!(self.outcome, Outcome::Nothing)
+        self.urgent || self.scatter.size() > 0 || !matches!(self.outcome, Outcome::Nothing)
     }
 
     #[inline(always)]

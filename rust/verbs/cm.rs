@@ -1,37 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Connecting and accepting through rdma_cm.
+//!
+//! No thread waits for the peer. A client starts each step and returns; when rdma_cm reports the
+//! result, the connection's handler is told and asks for the [`Progress`]. rdma_cm also decides
+//! when to give up, for only it knows whether a server has the request and is slow to accept it.
 
 use super::{
     device::{InboundDepth, Limits, OutboundDepth},
     driver,
     hardware::Resources,
+    id,
     watchdog::TICK,
     Connection, Handler, Owner,
 };
 use crate::{
     bindings,
-    compat::{ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH},
+    compat::{ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETUNREACH, ENOTCONN},
     observe::{trace, Cause, DeviceName, Place, Record, Role, Tracked},
-    os::{
-        net::{Namespace, RawAddress},
-        time,
-        wait::WaitQueue,
-    },
+    os::net::{Namespace, RawAddress},
     protocol::list::List,
 };
-use core::{
-    ptr::{self, NonNull},
-    time::Duration,
-};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-    sync::{
-        atomic::{Acquire, Atomic, Release},
-        SetOnce,
-    },
-};
+use core::ptr::{self, NonNull};
+use kernel::{error::to_result, prelude::*, sync::SetOnce};
 
 /// How long rdma_cm may take to resolve an address, and then a route, in milliseconds.
 const RESOLVE_MS: c_ulong = 5000;
@@ -39,60 +30,25 @@ const RESOLVE_MS: c_ulong = 5000;
 /// How often the device repeats an unacknowledged packet. Seven is the most that fits.
 const RETRIES: u8 = 6;
 
-const ADDRESS_RESOLVED: u32 = 1;
-const ROUTE_RESOLVED: u32 = 2;
-const ESTABLISHED: u32 = 3;
-
-/// How far the set-up has come.
-#[pin_data]
+/// The steps of connecting that have been taken.
+#[derive(Default)]
 pub(super) struct Handshake {
-    stage: Atomic<u32>,
+    /// Whether rdma_cm has been asked for the route.
+    routing: SetOnce<()>,
+    routed: SetOnce<()>,
     /// The private data with which the peer has accepted.
     greeting: SetOnce<List<u8, 255>>,
-    #[pin]
-    changed: WaitQueue,
 }
 
-impl Handshake {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self {
-            stage: Atomic::new(0),
-            greeting: SetOnce::new(),
-            changed <- WaitQueue::new(),
-        })
-    }
-
-    /// The connection has ended, so there is nothing more to wait for.
-    pub(super) fn interrupt(&self) {
-        self.changed.wake_all();
-    }
-
-    fn reach(&self, stage: u32) {
-        self.stage.store(stage, Release);
-        self.changed.wake_all();
-    }
-}
-
-/// Creates an id for reliable connections.
-///
-/// # Safety
-///
-/// `context` must suit `handler` until the id is destroyed.
-pub(super) unsafe fn create_id<T>(
-    net: &Namespace,
-    handler: bindings::rdma_cm_event_handler,
-    context: &T,
-) -> Result<NonNull<bindings::rdma_cm_id>> {
-    let (context, name) = (
-        ptr::from_ref(context).cast_mut().cast(),
-        c"rpcrdma".as_char_ptr(),
-    );
-    let (space, kind) = (bindings::RDMA_PS_TCP, bindings::IB_QPT_RC);
-    // SAFETY: The namespace is held, the name is static, and the rest is by the contract.
-    let id = unsafe {
-        bindings::__rdma_create_kernel_id(net.as_ptr(), handler, context, space, kind, name)
-    };
-    NonNull::new(from_err_ptr(id)?).ok_or(ENOMEM)
+/// How far a client's connection has come.
+pub(crate) enum Progress<'a> {
+    /// rdma_cm is resolving the address, or waits for the server.
+    Waiting,
+    /// The peer is reached through a port with these limits. The next steps are [`Owner::open`] and
+    /// [`Owner::connect`].
+    Routed(Limits),
+    /// The server has accepted, with this private data.
+    Established(&'a [u8]),
 }
 
 /// Notes in `record` where `id` is attached, and returns the limits of that port.
@@ -162,14 +118,14 @@ pub(crate) struct ConnectRequest<'a> {
 }
 
 impl<H: Handler> Owner<H> {
-    /// Finds the device and the route to the record's peer, by `deadline` since boot.
-    pub(crate) fn resolve(&self, net: &Namespace, deadline: Duration) -> Result<Limits, Cause> {
+    /// Starts to look for the device and the route to the record's peer.
+    pub(crate) fn resolve(&self, net: &Namespace) -> Result<(), Cause> {
         self.step(|resources| {
             if resources.id.is_some() {
                 return Err(Cause::Closed);
             }
             // SAFETY: The owner holds the connection until the id has been destroyed.
-            let id = unsafe { create_id::<Connection<H>>(net, Some(event::<H>), self) };
+            let id = unsafe { id::create::<Connection<H>>(net, Some(event::<H>), self) };
             let id = resources
                 .id
                 .insert(id.map_err(|error| Cause::Setup("create an id", error))?);
@@ -179,28 +135,46 @@ impl<H: Handler> Owner<H> {
                 bindings::rdma_resolve_addr(id.as_ptr(), ptr::null_mut(), peer.as_ptr(), RESOLVE_MS)
             };
             to_result(status).map_err(Cause::NoDevice)
-        })?;
-        self.wait_for(ADDRESS_RESOLVED, deadline);
-        self.step(|resources| {
-            let id = resources.id.ok_or(Cause::Closed)?;
-            // SAFETY: The id is live.
-            let status = unsafe { bindings::rdma_resolve_route(id.as_ptr(), RESOLVE_MS) };
-            to_result(status).map_err(|_| Cause::NoRoute)
-        })?;
-        self.wait_for(ROUTE_RESOLVED, deadline);
-        self.step(|_| Ok(()))?;
-        self.limits.copy().ok_or(Cause::Closed)
+        })
     }
 
-    /// Connects an open connection, by `deadline` since boot. Returns the peer's private data.
+    /// How far the connection has come, or why it has ended. May sleep.
+    pub(crate) fn progress(&self) -> Result<Progress<'_>, Cause> {
+        let Handshake {
+            routing,
+            routed,
+            greeting,
+        } = &self.handshake;
+        // This allocates, so it is left to the caller's thread, which may have reserves.
+        if self.limits.as_ref().is_some() && routing.populate(()) {
+            self.step(|resources| {
+                let id = resources.id.ok_or(Cause::Closed)?;
+                // SAFETY: The id is live.
+                let status = unsafe { bindings::rdma_resolve_route(id.as_ptr(), RESOLVE_MS) };
+                to_result(status).map_err(|_| Cause::NoRoute)
+            })?;
+        }
+        let unopened = self.hardware.as_ref().is_none();
+        match (greeting.as_ref(), self.record().cause(), routed.as_ref()) {
+            (Some(private_data), ..) => Ok(Progress::Established(private_data)),
+            (None, Some(cause), _) => Err(cause),
+            (None, None, Some(())) if unopened => self
+                .limits
+                .copy()
+                .map(Progress::Routed)
+                .ok_or(Cause::Closed),
+            (None, None, _) => Ok(Progress::Waiting),
+        }
+    }
+
+    /// Sends the request for an open connection.
     ///
-    /// siw first makes a TCP connection, which only TCP's own timeout ends.
+    /// siw first makes a TCP connection, and sleeps until that is done or TCP gives up.
     pub(crate) fn connect(
         &self,
         private_data: &[u8; 8],
         inbound: InboundDepth,
-        deadline: Duration,
-    ) -> Result<&[u8], Cause> {
+    ) -> Result<(), Cause> {
         self.step(|resources| {
             let id = self.opened(resources)?;
             let mut parameters = parameters(private_data, inbound, OutboundDepth::NONE);
@@ -212,10 +186,7 @@ impl<H: Handler> Owner<H> {
                 Err(ETIMEDOUT | EHOSTUNREACH | ENETUNREACH) => Err(Cause::Unreachable),
                 Err(error) => Err(Cause::Setup("connect", error)),
             }
-        })?;
-        self.wait_for(ESTABLISHED, deadline);
-        let greeting = self.handshake.greeting.as_ref().map(|data| &**data);
-        greeting.ok_or(self.record().cause().unwrap_or(Cause::Closed))
+        })
     }
 
     /// Accepts an open connection that came from a listener.
@@ -237,7 +208,11 @@ impl<H: Handler> Owner<H> {
                 bindings::rdma_unlock_handler(id);
                 status
             };
-            to_result(status).map_err(|error| Cause::Setup("accept", error))
+            to_result(status).map_err(|error| match error {
+                // On iWARP, no event says that the client has left.
+                ECONNRESET | ENOTCONN | EPIPE => Cause::Withdrawn,
+                _ => Cause::Setup("accept", error),
+            })
         })
     }
 
@@ -245,18 +220,6 @@ impl<H: Handler> Owner<H> {
     fn opened(&self, resources: &Resources) -> Result<*mut bindings::rdma_cm_id, Cause> {
         let id = self.hardware.as_ref().and(resources.id);
         Ok(id.ok_or(Cause::Closed)?.as_ptr())
-    }
-
-    fn wait_for(&self, stage: u32, deadline: Duration) {
-        let over =
-            || self.handshake.stage.load(Acquire) >= stage || self.record().cause().is_some();
-        if !self
-            .handshake
-            .changed
-            .wait(deadline.saturating_sub(time::now()), over)
-        {
-            self.fail(Cause::Unreachable);
-        }
     }
 
     /// Takes over the id of a connection request, with the handler that `admit` makes for it.
@@ -323,15 +286,20 @@ unsafe extern "C" fn event<H: Handler>(
     };
     let (record, handshake) = (connection.record(), &connection.handshake);
     trace::rpcrdma_cm_event(record, name, event.status);
+    // SAFETY: This is the id's handler.
+    unsafe { connection.device.take(id) };
     let error = || to_result(event.status).err().unwrap_or(EIO);
 
     match event.event {
         bindings::RDMA_CM_EVENT_ADDR_RESOLVED => {
             // SAFETY: Resolving has bound the id to a device.
             connection.limits.populate(unsafe { attach(record, id) });
-            handshake.reach(ADDRESS_RESOLVED);
+            connection.handler().progressed();
         }
-        bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => handshake.reach(ROUTE_RESOLVED),
+        bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => {
+            handshake.routed.populate(());
+            connection.handler().progressed();
+        }
         bindings::RDMA_CM_EVENT_ESTABLISHED => {
             connection.start_sends();
             connection.timer.schedule(TICK);
@@ -342,12 +310,15 @@ unsafe extern "C" fn event<H: Handler>(
                 let _ = greeting.push(byte);
             }
             handshake.greeting.populate(greeting);
-            handshake.reach(ESTABLISHED);
+            connection.handler().progressed();
         }
         bindings::RDMA_CM_EVENT_ADDR_ERROR => connection.fail(Cause::NoDevice(error())),
         bindings::RDMA_CM_EVENT_ROUTE_ERROR => connection.fail(Cause::NoRoute),
         bindings::RDMA_CM_EVENT_CONNECT_ERROR => connection.fail(Cause::Setup("connect", error())),
         bindings::RDMA_CM_EVENT_UNREACHABLE => connection.fail(Cause::Unreachable),
+        bindings::RDMA_CM_EVENT_REJECTED if record.role() == Role::Server => {
+            connection.fail(Cause::Withdrawn);
+        }
         bindings::RDMA_CM_EVENT_REJECTED => {
             let stale = event.status == bindings::IB_CM_REJ_STALE_CONN as c_int;
             connection.fail(if stale { Cause::Stale } else { Cause::Refused });

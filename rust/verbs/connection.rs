@@ -4,8 +4,10 @@
 
 use super::{
     cm::Handshake,
+    congestion::Congestion,
     device::Limits,
     hardware::{Hardware, Resources, Shape},
+    id::DeviceReference,
     receive::{ReceiveQueue, Received},
     region::Regions,
     send::SendQueue,
@@ -26,10 +28,7 @@ use core::{ops::Deref, time::Duration};
 use kernel::{
     prelude::*,
     static_lock_class,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        new_mutex, new_spinlock, Arc, Mutex, SetOnce, SpinLock,
-    },
+    sync::{atomic::Atomic, new_mutex, new_spinlock, Arc, Mutex, SetOnce, SpinLock},
 };
 
 /// What a connection tells its user.
@@ -39,6 +38,9 @@ use kernel::{
 pub(crate) trait Handler: Sized + Send + Sync + 'static {
     /// What a batch of Reads carries to its completion.
     type Token: Send;
+
+    /// [`Owner::progress`] has news. A failure is reported by [`Handler::failed`] instead.
+    fn progressed(&self) {}
 
     /// A message has arrived.
     fn received(live: &Live<'_, Self>, message: Received);
@@ -56,7 +58,7 @@ pub(crate) trait Handler: Sized + Send + Sync + 'static {
     fn relieved(&self) {}
 
     /// Runs every few seconds, and when [`Connection::wake`] asks. Says what open work waits for.
-    fn tick(live: &Live<'_, Self>, idle: bool) -> Option<Waiting>;
+    fn tick(live: &Live<'_, Self>) -> Option<Waiting>;
 
     /// The connection has failed, and the device has let go of all its memory.
     fn failed(&self);
@@ -78,11 +80,13 @@ pub(crate) struct Connection<H: Handler> {
     pub(super) hardware: SetOnce<Hardware>,
     #[pin]
     gate: Gate,
-    #[pin]
+    pub(super) device: DeviceReference,
     pub(super) handshake: Handshake,
     #[pin]
     pub(super) sends: SpinLock<SendQueue<H::Token>>,
-    pub(super) congested: AtomicFlag,
+    pub(super) congestion: Congestion,
+    /// The serial number of the latest chain that has completed, other than one of Reads.
+    pub(super) retired: Atomic<u64>,
     #[pin]
     pub(super) receives: SpinLock<ReceiveQueue>,
     #[pin]
@@ -125,30 +129,25 @@ impl<H: Handler> Connection<H> {
     /// Ends the connection soon. Only the first cause is kept. Any context may call it.
     pub(crate) fn fail(&self, cause: Cause) {
         if self.record.ended(cause) {
-            self.timer.reschedule(Duration::ZERO);
-            self.handshake.interrupt();
+            self.timer.schedule(Duration::ZERO);
         }
     }
 
-    /// Makes the next tick come after `delay`.
+    /// Makes a tick come within `delay`.
     pub(crate) fn wake(&self, delay: Duration) {
-        self.timer.reschedule(delay);
-        if self.record.cause().is_some() {
-            self.timer.reschedule(Duration::ZERO);
-        }
+        self.timer.schedule(delay);
     }
 
     /// Whether the peer takes data more slowly than it is posted. Any context may call it.
+    ///
+    /// If so, [`Handler::relieved`] will follow, and see what the caller has written before.
     pub(crate) fn is_congested(&self) -> bool {
-        self.congested.load(Relaxed)
+        self.congestion.is_set()
     }
 
-    /// Ends the connection now. On return, the device has let go of all memory.
-    ///
-    /// Sleeps. The caller must not hold a [`Live`].
-    pub(crate) fn shut_down(&self, cause: Cause) {
+    /// See [`Shared::shut_down`]. This waits for every [`Live`], so handlers must not reach it.
+    pub(super) fn tear_down(&self, cause: Cause) {
         self.record.ended(cause);
-        self.handshake.interrupt();
         let _scope = NoIo::enter();
         let mut resources = self.resources.lock();
         if core::mem::replace(&mut resources.closed, true) {
@@ -172,7 +171,7 @@ impl<H: Handler> Connection<H> {
         // SAFETY: The queue pair is gone.
         unsafe { self.abandon(chains) };
         // SAFETY: Outside a `Live`, only the three collections above held regions and mappings.
-        unsafe { resources.destroy() };
+        unsafe { resources.destroy(&self.device) };
 
         self.record.retire();
         if self.record.cause() != Some(Cause::Closed) {
@@ -222,6 +221,33 @@ impl<H: Handler> Deref for Live<'_, H> {
     }
 }
 
+/// A reference to a connection that may outlast its [`Owner`].
+pub(crate) struct Shared<H: Handler>(Arc<Connection<H>>);
+
+impl<H: Handler> Shared<H> {
+    /// Ends the connection now, and sleeps until the device has let go of all memory.
+    ///
+    /// That includes waiting for every [`Live`]. The exclusive borrow rules out holding one that
+    /// came from this reference.
+    pub(crate) fn shut_down(&mut self, cause: Cause) {
+        self.0.tear_down(cause);
+    }
+}
+
+impl<H: Handler> Clone for Shared<H> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<H: Handler> Deref for Shared<H> {
+    type Target = Connection<H>;
+
+    fn deref(&self) -> &Connection<H> {
+        &self.0
+    }
+}
+
 /// The one owner of a connection. Dropping it shuts the connection down, and sleeps.
 pub(crate) struct Owner<H: Handler>(Arc<Connection<H>>);
 
@@ -241,9 +267,11 @@ impl<H: Handler> Owner<H> {
             limits: SetOnce::new(),
             hardware: SetOnce::new(),
             gate <- Gate::new(),
-            handshake <- Handshake::new(),
+            device: DeviceReference::new(),
+            handshake: Handshake::default(),
             sends <- new_spinlock!(SendQueue::default()),
-            congested: AtomicFlag::new(false),
+            congestion: Congestion::new(),
+            retired: Atomic::new(0),
             receives <- new_spinlock!(ReceiveQueue::default()),
             regions <- new_spinlock!(Regions::default()),
             watchdog: Watchdog::new(),
@@ -255,9 +283,8 @@ impl<H: Handler> Owner<H> {
         Ok(Self(connection))
     }
 
-    /// A reference that may outlast the owner.
-    pub(crate) fn share(&self) -> Arc<Connection<H>> {
-        self.0.clone()
+    pub(crate) fn share(&self) -> Shared<H> {
+        Shared(self.0.clone())
     }
 
     /// Creates the queues and the reserves, and posts `receives` Receives.
@@ -281,13 +308,10 @@ impl<H: Handler> Owner<H> {
     ) -> Result<(), Cause> {
         let _scope = NoIo::enter();
         let mut resources = self.resources.lock();
-        if !resources.closed && self.record.cause().is_none() {
+        if self.record.cause().is_none() {
             run(&mut resources).unwrap_or_else(|cause| self.fail(cause));
         }
-        match (self.record.cause(), resources.closed) {
-            (None, false) => Ok(()),
-            (cause, _) => Err(cause.unwrap_or(Cause::Closed)),
-        }
+        self.record.cause().map_or(Ok(()), Err)
     }
 }
 
@@ -301,7 +325,7 @@ impl<H: Handler> Deref for Owner<H> {
 
 impl<H: Handler> Drop for Owner<H> {
     fn drop(&mut self) {
-        self.shut_down(Cause::Closed);
+        self.tear_down(Cause::Closed);
         self.timer.stop();
     }
 }

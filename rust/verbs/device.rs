@@ -55,7 +55,12 @@ pub(crate) struct Limits {
     /// Whether a remote invalidation proves that the key was valid. siw accepts any key of a
     /// region, even before its registration has run.
     pub(super) checks_keys: bool,
+    /// Whether a registration that is still in the Send Queue runs again when the device retries
+    /// an earlier work request, as on soft-RoCE. That makes an invalidated key valid again.
+    pub(super) repeats_registration: bool,
     pub(super) bounces: bool,
+    /// Whether the device has Send With Invalidate. It comes with fast registration.
+    pub(crate) remote_invalidation: bool,
     /// The pages in one memory region; zero if the device has no fast registration.
     pub(crate) region_pages: u32,
     pub(crate) inbound: InboundDepth,
@@ -68,19 +73,20 @@ impl Limits {
     /// `id` must be a live id that is bound to a device.
     pub(super) unsafe fn of(id: *const bindings::rdma_cm_id) -> Self {
         // SAFETY: The id holds its device, whose attributes do not change, while `dma` is used.
-        let (attrs, iwarp, siw, dma) = unsafe {
+        let (attrs, iwarp, driver, dma) = unsafe {
             let device = (*id).device;
             let iwarp = bindings::rdma_protocol_iwarp(device, (*id).port_num);
             (
                 &(*device).attrs,
                 iwarp,
-                bindings::rpcrdma_is_siw(device),
+                bindings::rpcrdma_driver_id(device),
                 Dma::new(device),
             )
         };
         #[cfg(rpcrdma_test)]
         let attrs = &super::adapter::attributes(attrs);
-        let fast_registration = bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
+        let extensions =
+            attrs.device_cap_flags & bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64 != 0;
         let depth = |limit: u32| u8::try_from(limit).unwrap_or(u8::MAX);
         let send_sges = attribute(attrs.max_send_sge).clamp(1, MAX_SGES);
         Self {
@@ -89,11 +95,13 @@ impl Limits {
             send_sges,
             read_sges: attribute(attrs.max_sge_rd).min(send_sges).max(1),
             iwarp,
-            checks_keys: !siw,
+            checks_keys: driver != bindings::RDMA_DRIVER_SIW,
+            repeats_registration: driver == bindings::RDMA_DRIVER_RXE,
             bounces: dma.bounces,
-            region_pages: match attrs.device_cap_flags & fast_registration {
-                0 => 0,
-                _ => attrs.max_fast_reg_page_list_len,
+            remote_invalidation: extensions,
+            region_pages: match extensions {
+                true => attrs.max_fast_reg_page_list_len,
+                false => 0,
             },
             inbound: InboundDepth(depth(attribute(attrs.max_qp_rd_atom))),
             outbound: OutboundDepth(depth(attribute(attrs.max_qp_init_rd_atom))),
@@ -115,8 +123,7 @@ static DEVICES: Atomic<u32> = Atomic::new(0);
 
 /// Counts the devices that the kernel can use.
 ///
-/// Removal needs no help from here: rdma_cm waits for every id, and a connection destroys its id
-/// last.
+/// Removal needs no help from here: it waits for every id, and a connection destroys its id last.
 ///
 /// # Invariants
 ///

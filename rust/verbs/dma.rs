@@ -41,6 +41,8 @@ pub(super) struct Dma {
     max_entry: usize,
     /// Whether the device may get a copy of each entry, which starts anywhere in a page.
     pub(super) bounces: bool,
+    /// Whether the device is software, to which addresses are the kernel's own.
+    pub(super) is_virtual: bool,
 }
 
 // SAFETY: The DMA API may be called from any thread.
@@ -64,6 +66,8 @@ impl Dma {
             device,
             max_entry: if adjacent { segment.min(mapping) } else { 0 },
             bounces: mapping != usize::MAX,
+            // SAFETY: The device is live.
+            is_virtual: unsafe { driver::ib_uses_virt_dma(device) },
         }
     }
 
@@ -178,13 +182,13 @@ impl Scatter {
         self.size
     }
 
-    /// Whether `memory` would continue the unmapped entries at a page boundary, as the device sees
-    /// them. A bounce buffer keeps that boundary only for whole pages.
-    pub(super) fn continues<A>(&self, memory: &Memory<'_, A>) -> bool {
+    /// Whether `memory` would continue the unmapped entries at a page boundary. A bounce buffer
+    /// keeps that boundary only for `whole_pages`.
+    pub(super) fn continues<A>(&self, memory: &Memory<'_, A>, whole_pages: bool) -> bool {
         let is_whole = |last: &scatterlist| (last.length as usize | memory.size()) % PAGE_SIZE == 0;
         self.end.is_none_or(|end| {
             (end | memory.start().addr()) % PAGE_SIZE == 0
-                && (!self.dma.bounces || self.entries.last().is_some_and(is_whole))
+                && (!whole_pages || self.entries.last().is_some_and(is_whole))
         })
     }
 
@@ -192,7 +196,7 @@ impl Scatter {
     #[inline(always)]
     pub(super) fn push<A: Access>(&mut self, memory: &Memory<'_, A>, reclaim: Reclaim) -> Result {
         let (start, len) = (memory.start(), u32::try_from(memory.size())?);
-        let adjacent = self.end == Some(start.addr()) && self.continues(memory);
+        let adjacent = self.end == Some(start.addr()) && self.continues(memory, self.dma.bounces);
         let fits = |last: &&mut scatterlist| {
             adjacent && last.length.saturating_add(len) as usize <= self.dma.max_entry
         };

@@ -2,11 +2,13 @@
 
 //! A connection's objects on the device: their sizes, creation and destruction.
 
-use super::{device::Limits, dma::Dma, driver, receive, send, Connection, Handler};
+use super::{
+    device::Limits, dma::Dma, driver, id::DeviceReference, receive, send, Connection, Handler,
+};
 use crate::{
     bindings,
     observe::{trace, Cause},
-    os::{memory::PAGE_SIZE, work},
+    os::{memory::PAGE_SIZE, work::Workqueue},
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -153,7 +155,7 @@ impl Resources {
         // ib_core offers only queues whose workers preempt all others. At normal priority, one
         // worker can go on from a completion to the RPC that it ends.
         // SAFETY: The CQ has no QP yet, so nothing reads the field. The workqueue outlives it.
-        unsafe { (*cq).comp_wq = work::polling_queue() };
+        unsafe { (*cq).comp_wq = Workqueue::Completions.as_raw() };
 
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(queue_pair_event::<H>),
@@ -223,7 +225,7 @@ impl Resources {
     /// # Safety
     ///
     /// The queue pair and every region and mapping must be gone.
-    pub(super) unsafe fn destroy(&mut self) {
+    pub(super) unsafe fn destroy(&mut self, device: &DeviceReference) {
         if let Some(cq) = self.cq.take() {
             // SAFETY: The CQ is live and no QP uses it.
             unsafe { bindings::ib_free_cq(cq.as_ptr()) };
@@ -233,8 +235,8 @@ impl Resources {
             unsafe { bindings::ib_dealloc_pd(pd.as_ptr()) };
         }
         if let Some(id) = self.id.take() {
-            // SAFETY: The id is live and has no QP.
-            unsafe { bindings::rdma_destroy_id(id.as_ptr()) };
+            // SAFETY: The id is live and has no QP, and no handler shuts a connection down.
+            unsafe { device.destroy(id) };
         }
     }
 }

@@ -3,7 +3,8 @@
 //! Listening for connections, and listening again when the address comes back to a device.
 
 use super::{
-    cm::{self, ConnectRequest},
+    cm::ConnectRequest,
+    id::{self, DeviceReference},
     Handler, Owner,
 };
 use crate::{
@@ -29,6 +30,16 @@ use kernel::{
 /// The most requests that wait to be taken. Later ones are rejected.
 const BACKLOG: usize = 4096;
 
+/// An iWARP client may have given up after this long, and nothing tells the server. siw's does
+/// after 10 seconds.
+const IWARP_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Whether the client of `request` may have left unnoticed.
+fn is_doubtful<H: Handler>(request: &Owner<H>) -> bool {
+    let iwarp = request.limits.as_ref().is_some_and(|limits| limits.iwarp);
+    iwarp && request.record().elapsed() > IWARP_PATIENCE
+}
+
 /// How often a listener whose address has no device looks for one.
 const RETRY: Duration = Duration::from_millis(500);
 
@@ -51,8 +62,8 @@ unsafe impl Send for Id {}
 
 impl Drop for Id {
     fn drop(&mut self) {
-        // SAFETY: The id is live, and its handler never drops it.
-        unsafe { bindings::rdma_destroy_id(self.0.as_ptr()) };
+        // SAFETY: The id is live and has no queue pair, and its handler never drops it.
+        unsafe { DeviceReference::new().destroy(self.0) };
     }
 }
 
@@ -81,7 +92,7 @@ impl<A: Acceptor> Shared<A> {
     fn listen(&self, binding: &mut Binding) -> Result {
         let _scope = NoIo::enter();
         // SAFETY: The `Listener` keeps `self` in place until the id has been destroyed.
-        let id = Id(unsafe { cm::create_id(&self.net, Some(Self::event), self) }?);
+        let id = Id(unsafe { id::create(&self.net, Some(Self::event), self) }?);
         let (raw, address) = (id.0.as_ptr(), RawAddress::from(binding.address));
         // SAFETY: The id is live. The address is only copied, and the bound one is a
         // `sockaddr_storage` that does not change any more.
@@ -93,6 +104,26 @@ impl<A: Acceptor> Shared<A> {
         }
         binding.id = Some(id);
         Ok(())
+    }
+
+    /// Removes the request at the index that `choose` returns. The caller drops it without the lock.
+    fn remove(
+        &self,
+        choose: impl Fn(&[Owner<A::Handler>]) -> Option<usize>,
+    ) -> Option<Owner<A::Handler>> {
+        let mut pending = self.pending.lock();
+        let index = choose(&pending)?;
+        pending.remove(index).ok()
+    }
+
+    /// Frees the requests that have ended while they waited, and doubtful ones if room is short.
+    fn make_room(&self) {
+        let useless = |pending: &[Owner<A::Handler>]| {
+            let crowded = pending.len() >= BACKLOG / 2;
+            let mut requests = pending.iter();
+            requests.position(|it| it.record().cause().is_some() || crowded && is_doubtful(it))
+        };
+        while self.remove(useless).is_some() {}
     }
 
     /// # Safety
@@ -108,6 +139,10 @@ impl<A: Acceptor> Shared<A> {
             bindings::RDMA_CM_EVENT_CONNECT_REQUEST => {
                 let _scope = NoIo::enter();
                 let mut pending = this.pending.lock();
+                if pending.len() >= BACKLOG / 2 {
+                    // Requests that clients have withdrawn must not fill the backlog.
+                    this.timer.schedule(RETRY);
+                }
                 if pending.len() >= BACKLOG || pending.reserve(1, GFP_KERNEL).is_err() {
                     return ENOMEM.to_errno();
                 }
@@ -122,7 +157,7 @@ impl<A: Acceptor> Shared<A> {
             }
             bindings::RDMA_CM_EVENT_DEVICE_REMOVAL | bindings::RDMA_CM_EVENT_ADDR_CHANGE => {
                 this.lost.store(true, Relaxed);
-                this.timer.reschedule(Duration::ZERO);
+                this.timer.schedule(Duration::ZERO);
             }
             _ => {}
         }
@@ -132,6 +167,7 @@ impl<A: Acceptor> Shared<A> {
 
 impl<A: Acceptor> Job for Shared<A> {
     fn run(&self) {
+        self.make_room();
         let mut binding = self.binding.lock();
         let lost = self.lost.xchg(false, Relaxed);
         if lost {
@@ -183,10 +219,21 @@ impl<A: Acceptor> Listener<A> {
         self.0.binding.lock().address
     }
 
-    /// Takes the oldest request, and says whether more are waiting.
+    /// Takes the oldest request whose client still waits, and says whether there are more.
+    ///
+    /// Doubtful requests come last, the newest first. Otherwise a server that has fallen behind
+    /// would only ever reach requests whose clients have left and asked again.
     pub(crate) fn take(&self) -> Option<(Owner<A::Handler>, bool)> {
-        let mut pending = self.0.pending.lock();
-        Some((pending.remove(0).ok()?, !pending.is_empty()))
+        let next = |pending: &[Owner<A::Handler>]| {
+            let sure = pending.iter().position(|request| !is_doubtful(request));
+            sure.or(pending.len().checked_sub(1))
+        };
+        loop {
+            let request = self.0.remove(next)?;
+            if request.record().cause().is_none() {
+                return Some((request, !self.0.pending.lock().is_empty()));
+            }
+        }
     }
 
     /// Stops listening, for good, and rejects the requests that were not taken.

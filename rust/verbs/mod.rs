@@ -14,10 +14,12 @@ mod adapter;
 mod batch;
 mod chain;
 mod cm;
+mod congestion;
 mod connection;
 mod device;
 mod dma;
 mod hardware;
+mod id;
 mod listener;
 mod receive;
 mod region;
@@ -34,8 +36,8 @@ use adapter::driver;
 
 pub(crate) use self::{
     batch::{Batch, Ready},
-    cm::ConnectRequest,
-    connection::{Connection, Handler, Live, Owner},
+    cm::{ConnectRequest, Progress},
+    connection::{Connection, Handler, Live, Owner, Shared},
     device::{Devices, Limits, OutboundDepth},
     hardware::Shape,
     listener::{Acceptor, Listener},

@@ -16,7 +16,7 @@ use crate::{
     protocol::xdr::Xid,
 };
 use core::ptr;
-use kernel::{error::to_result, prelude::*};
+use kernel::{error::to_result, prelude::*, sync::atomic::Relaxed};
 
 struct Buffer {
     /// From kmalloc, so it shares no cache line.
@@ -26,6 +26,8 @@ struct Buffer {
     address: u64,
     len: usize,
     invalidated: Option<u32>,
+    /// The serial number of the latest chain that had completed when the message arrived.
+    retired: u64,
 }
 
 /// A message that has arrived, in a buffer that the CPU owns. It may outlive its connection.
@@ -41,9 +43,19 @@ impl Received {
         self.0.bytes.get_mut(..len).unwrap_or_default()
     }
 
+    /// The id of the connection on which it arrived.
+    pub(crate) fn connection(&self) -> u64 {
+        self.0.connection
+    }
+
     /// Whether the Send invalidated a key, which no fence has yet accounted for.
     pub(crate) fn has_invalidated(&self) -> bool {
         self.0.invalidated.is_some()
+    }
+
+    /// Whether it arrived before the completion of the chain `serial`.
+    pub(super) fn has_overtaken(&self, serial: u64) -> bool {
+        self.0.retired < serial
     }
 
     /// The key that the Send invalidated on `connection`. It counts once.
@@ -140,6 +152,7 @@ impl<H: Handler> Live<'_, H> {
             address: mapping.address(),
             len: 0,
             invalidated: None,
+            retired: 0,
         };
         let buffer = Item::new(buffer, reclaim)?;
 
@@ -206,6 +219,7 @@ pub(super) unsafe extern "C" fn done<H: Handler>(
     let invalidated = completion.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0;
     // SAFETY: Both members of the union are plain integers.
     buffer.invalidated = invalidated.then_some(unsafe { completion.ex.invalidate_rkey });
+    buffer.retired = live.retired.load(Relaxed);
 
     let key = buffer.invalidated.unwrap_or(0);
     let message = Received(buffer);

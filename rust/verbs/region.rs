@@ -1,10 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Memory regions for fast registration, and the loans that expose them to the peer.
+//!
+//! A region is free, lent, or invalid but not yet retired. The last state exists because a
+//! registration is not signalled: the peer can use the key and invalidate it while the work request
+//! is still in the Send Queue, where a driver may keep a pointer to the region. Its pages go back
+//! to the RPC at once, but it is neither reused nor destroyed until a later completion.
+//!
+//! A few regions are a reserve for when no more can be made. A chain that takes one is signalled,
+//! so that the reserve never waits for a completion that only more work would bring.
 
 use super::{
     dma::{Direction, Scatter},
-    driver, Handler, Live, Received,
+    driver, Connection, Handler, Live, Received,
 };
 use crate::{
     bindings,
@@ -13,12 +21,14 @@ use crate::{
         alloc::{self, NoIo, Reclaim},
         memory::{Access, Memory, Reclaimed},
         queue::{Item, Queue},
+        shrinker::{self, Reclaimable},
+        spares::Spares,
     },
     protocol::{chunk::Segment, xdr::Xid},
 };
 use core::{iter::Peekable, mem, ptr, time::Duration};
 use kernel::{
-    error::from_err_ptr,
+    error::{from_err_ptr, to_result},
     page::{PAGE_MASK, PAGE_SIZE},
     prelude::*,
 };
@@ -35,6 +45,17 @@ pub(super) struct Region {
     /// The key that the device has until the registration of `key` runs.
     former_key: u32,
     scatter: Scatter,
+    /// The chain that registered it, while that is waited for.
+    serial: u64,
+    _size: Reclaimable,
+}
+
+/// A region that is ready to be registered.
+pub(super) struct Prepared {
+    pub(super) mr: *mut bindings::ib_mr,
+    pub(super) segment: Segment,
+    /// Whether the chain that registers it has to be signalled.
+    pub(super) needs_signal: bool,
 }
 
 // SAFETY: A memory region belongs to no thread.
@@ -42,13 +63,17 @@ unsafe impl Send for Region {}
 
 impl Drop for Region {
     fn drop(&mut self) {
-        // SAFETY: The region is owned, and no work request that names it is still to run.
+        // SAFETY: The region is owned, and no work request that names it is in a Send Queue.
         unsafe { bindings::ib_dereg_mr(self.mr) };
     }
 }
 
 /// How soon a fence for which there was no memory is tried again, if nothing completes.
 const RETRY: Duration = Duration::from_millis(20);
+
+/// How long a region beyond the reserve is kept if nobody needs it. Making one is a command to the
+/// firmware, so they outlast the pauses of a load unless memory is short.
+const SPARE_AGE: Duration = Duration::from_secs(30);
 
 /// One loan.
 #[derive(Default)]
@@ -62,7 +87,11 @@ struct Place {
 #[derive(Default)]
 pub(super) struct Regions {
     /// Invalid and empty.
-    free: Queue<Region>,
+    free: Spares<Region>,
+    /// Invalid and empty, but their registrations may still be in the Send Queue.
+    unretired: Queue<Region>,
+    /// Whether the device has failed to describe memory that is contiguous to the CPU.
+    splits_pages: bool,
     lent: KVVec<Place>,
     /// How many of those are parked.
     parked: u32,
@@ -114,18 +143,28 @@ impl Regions {
     }
 }
 
-/// The memory, if any, that a posted message has exposed to the peer.
+/// The memory, if any, that a posted message has exposed to the peer or the device.
 ///
 /// It stays exposed, and its pages held, until the loan is fenced or the connection ends.
 pub(crate) struct Loan {
     pub(super) connection: u64,
     pub(super) tag: Xid,
     pub(super) place: Option<u32>,
+    /// The chain that sends the message.
+    pub(super) serial: u64,
+    /// Whether that chain reads memory where it lies. It is signalled if so.
+    pub(super) gathered: bool,
 }
 
 impl Loan {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.place.is_none()
+    /// Whether neither the peer nor the device was given any of the sender's memory.
+    fn is_empty(&self) -> bool {
+        self.place.is_none() && !self.gathered
+    }
+
+    /// Whether the device of `connection` may yet read a gathered part of the message.
+    pub(crate) fn is_being_sent<H: Handler>(&self, connection: &Connection<H>) -> bool {
+        self.gathered && !connection.has_retired(self.serial)
     }
 }
 
@@ -138,19 +177,21 @@ impl<H: Handler> Live<'_, H> {
             ..Default::default()
         };
         for _ in 0..shape.reserved_regions {
-            regions.free.push_back(self.create_region(Reclaim::Wait)?);
+            regions.free.keep(self.create_region(Reclaim::Wait)?);
         }
         mem::swap(&mut *self.regions.lock(), &mut regions);
         Ok(())
     }
 
-    /// Frees the unused regions beyond the reserve.
-    pub(super) fn trim_regions(&self) {
-        let surplus = self
-            .regions
-            .lock()
-            .free
-            .split_off(self.hardware.shape.reserved_regions);
+    /// Frees the regions beyond the reserve that have not been needed lately.
+    pub(super) fn trim_regions(&self, now: Duration) {
+        let (mut regions, reserve) = (self.regions.lock(), self.hardware.shape.reserved_regions);
+        let age = match shrinker::memory_is_short() {
+            true => Duration::from_secs(1),
+            false => SPARE_AGE,
+        };
+        let surplus = regions.free.expire(now, age, reserve);
+        drop(regions);
         self.record().subtract(Stat::Regions, surplus.len());
         self.record().subtract(
             Stat::Memory,
@@ -191,6 +232,8 @@ impl<H: Handler> Live<'_, H> {
                 key,
                 former_key: key,
                 scatter,
+                serial: 0,
+                _size: Reclaimable::new(self.region_size() as usize),
             },
             reclaim,
         )?;
@@ -211,29 +254,51 @@ impl<H: Handler> Live<'_, H> {
         direction: Direction,
         reclaim: Reclaim,
         regions: &mut Queue<Region>,
-    ) -> Result<(*mut bindings::ib_mr, Segment)> {
-        let free = self.regions.lock().free.pop_front();
-        let mut region = free.map_or_else(|| self.create_region(reclaim), Ok)?;
+    ) -> Result<Prepared> {
+        let reserve = self.hardware.shape.reserved_regions;
+        let mut locked = self.regions.lock();
+        let spare = (locked.free.len() > reserve).then(|| locked.free.take());
+        let whole_pages = locked.splits_pages || self.hardware.limits.bounces;
+        drop(locked);
+        let (mut region, reserved) = match spare
+            .flatten()
+            .map_or_else(|| self.create_region(reclaim), Ok)
+        {
+            Ok(region) => (region, false),
+            Err(error) => (self.regions.lock().free.take().ok_or(error)?, true),
+        };
         self.record().count(Stat::RegionsInUse);
-        let segment = self.describe(tag, &mut region, memory, direction, reclaim);
+        let segment = self
+            .fill(&mut region, memory, whole_pages, reclaim)
+            .and_then(|()| self.describe(tag, &mut region, direction, whole_pages, reclaim));
         let mr = region.mr;
         regions.push_back(region);
-        Ok((mr, segment?))
+        Ok(Prepared {
+            mr,
+            segment: segment?,
+            needs_signal: reserved || self.hardware.limits.repeats_registration,
+        })
     }
 
-    fn describe<'m, A: Access>(
+    /// Takes as much of `memory` as `region` can describe. With `whole_pages`, a part of a page is
+    /// not joined to anything.
+    fn fill<'m, A: Access>(
         &self,
-        tag: Xid,
         region: &mut Region,
         memory: &mut Peekable<impl Iterator<Item = Memory<'m, A>>>,
-        direction: Direction,
+        whole_pages: bool,
         reclaim: Reclaim,
-    ) -> Result<Segment> {
+    ) -> Result {
         region.former_key = region.key;
-        let (mr, scatter) = (region.mr, &mut region.scatter);
-        let mut room = self.hardware.shape.region_pages as usize;
+        let (scatter, mut room) = (
+            &mut region.scatter,
+            self.hardware.shape.region_pages as usize,
+        );
         // A region is a list of whole pages, so it ends at the first gap.
-        while let Some(next) = memory.peek().filter(|next| scatter.continues(next)) {
+        while let Some(next) = memory
+            .peek()
+            .filter(|next| scatter.continues(next, whole_pages))
+        {
             let Some(left) = room.checked_sub(next.pages().len()) else {
                 break;
             };
@@ -241,28 +306,53 @@ impl<H: Handler> Live<'_, H> {
             room = left;
             memory.next();
         }
+        Ok(())
+    }
+
+    /// Maps what [`Self::fill`] took, tells the driver, and gives the region a new key.
+    fn describe(
+        &self,
+        tag: Xid,
+        region: &mut Region,
+        direction: Direction,
+        whole_pages: bool,
+        reclaim: Reclaim,
+    ) -> Result<Segment> {
+        let (mr, scatter) = (region.mr, &mut region.scatter);
         let length = u32::try_from(scatter.size())?;
         let entries = scatter.map(direction, reclaim);
         let entries = entries.inspect_err(|_| trace::rpcrdma_dma_map_err(self.record(), length))?;
         let (list, count) = (entries.as_mut_ptr(), c_int::try_from(entries.len())?);
 
+        // hns allocates in this call, and returns zero if it cannot.
+        let scope = NoIo::enter();
         // SAFETY: The region is invalid and nobody else has it. The entries are mapped.
-        let described = unsafe {
-            bindings::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint)
-        };
+        let described =
+            unsafe { driver::ib_map_mr_sg(mr, list, count, ptr::null_mut(), PAGE_SIZE as c_uint) };
+        drop(scope);
         if described != count {
-            return Err(EIO);
+            trace::rpcrdma_dma_map_err(self.record(), length);
+            to_result(described)?;
+            // The mapping has a gap. Without cache coherence, a tiny entry is bounced like that.
+            let has_gap = described > 0;
+            self.regions.lock().splits_pages |= has_gap;
+            return Err(if has_gap && whole_pages { EIO } else { ENOMEM });
         }
         // The key changes, so that the old one is dead. Neither it nor the address that the peer
-        // gets can be foreseen, and that address says nothing about ours.
+        // gets can be foreseen. ocrdma needs the lower half of the bus address there, but a
+        // software device's is a kernel address, of which only the offset in the page may show.
+        let kept = match self.hardware.dma.is_virtual {
+            true => !PAGE_MASK as u64,
+            false => u32::MAX.into(),
+        };
         // SAFETY: May be called in any context.
         let random = unsafe { bindings::get_random_u64() };
         let variant = (region.key as u8).wrapping_add((random as u8).max(1));
-        // SAFETY: As above. Devices need only the offset within the page to be kept.
+        // SAFETY: The region is invalid and nobody else has it.
         let offset = unsafe {
             bindings::ib_update_fast_reg_key(mr, variant);
             region.key = (*mr).rkey;
-            (*mr).iova = (random >> 33 << 32) | ((*mr).iova & !(PAGE_MASK as u64));
+            (*mr).iova = (random >> 33 << 32) | ((*mr).iova & kept);
             (*mr).iova
         };
         trace::rpcrdma_mr_fastreg(self.record(), tag, region.key, length, count.unsigned_abs());
@@ -279,12 +369,40 @@ impl<H: Handler> Live<'_, H> {
     ///
     /// # Safety
     ///
-    /// None of them may be valid on the device, or about to become so.
+    /// None of them may be valid on the device, or be named by an entry of the Send Queue.
     pub(super) unsafe fn recycle_regions(&self, regions: &mut Queue<Region>) {
         for mut region in regions.drain() {
             region.scatter.clear();
-            self.regions.lock().free.push_front(region);
+            self.regions.lock().free.keep(region);
             self.record().subtract(Stat::RegionsInUse, 1u32);
+        }
+    }
+
+    /// Unmaps a region that the peer has invalidated, and releases its pages. It becomes free when
+    /// the chain `serial`, which registered it, has retired.
+    ///
+    /// # Safety
+    ///
+    /// It must be invalid on the device, and stay so even if that chain has not retired.
+    unsafe fn release_region(&self, mut region: Item<Region>, serial: u64) {
+        region.scatter.clear();
+        region.serial = serial;
+        self.record().subtract(Stat::RegionsInUse, 1u32);
+        let mut regions = self.regions.lock();
+        match self.has_retired(serial) {
+            true => regions.free.keep(region),
+            false => regions.unretired.push_back(region),
+        }
+    }
+
+    /// A chain has completed, and with it the registrations before it.
+    pub(super) fn free_retired_regions(&self) {
+        let mut regions = self.regions.lock();
+        for region in mem::take(&mut regions.unretired).drain() {
+            match self.has_retired(region.serial) {
+                true => regions.free.keep(region),
+                false => regions.unretired.push_back(region),
+            }
         }
     }
 
@@ -305,13 +423,13 @@ impl<H: Handler> Live<'_, H> {
     }
 
     /// Ends `loan`, which `message` answers. [`Handler::fenced`] gets the proof and the message:
-    /// at once if nothing is left to invalidate, and otherwise when that is done.
+    /// at once if the device has let go of all its memory, and otherwise when it has.
     #[inline(always)]
     pub(crate) fn fence(&self, loan: Loan, message: Received) {
         if loan.connection != self.record().id() {
             self.fail(Cause::Post(EINVAL));
         } else if loan.is_empty() && !message.has_invalidated() {
-            // SAFETY: The loan never had a region.
+            // SAFETY: The loan never had any memory.
             H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
         } else {
             self.fence_regions(loan, message);
@@ -325,13 +443,18 @@ impl<H: Handler> Live<'_, H> {
         let mut lent = loan.place.map(recall).unwrap_or_default();
         let mut key = message.take_invalidated(record.id());
 
-        let (mut valid, mut invalid) = (Queue::default(), Queue::default());
+        // An invalidation that overtakes the completion may yet be undone by a repeated registration.
+        let (limits, early) = (&self.hardware.limits, message.has_overtaken(loan.serial));
+        let believed = limits.checks_keys && !(early && limits.repeats_registration);
+
+        let mut valid = Queue::default();
         for region in lent.drain() {
-            let named = key.take_if(|key| *key == region.key).is_some();
-            if named && self.hardware.limits.checks_keys {
+            if key.take_if(|key| *key == region.key).is_some() && believed {
                 trace::rpcrdma_mr_reminv(record, loan.tag, region.key);
                 record.count(Stat::RemoteInvalidations);
-                invalid.push_back(region);
+                // SAFETY: The device has found this very key valid, so its registration has run,
+                // and has invalidated it. It will not run that registration again.
+                unsafe { self.release_region(region, loan.serial) };
             } else {
                 valid.push_back(region);
             }
@@ -339,19 +462,23 @@ impl<H: Handler> Live<'_, H> {
         if key.is_some() {
             self.fail(Cause::WrongKey);
         }
-        // SAFETY: The device has found this very key valid, so its registration has run, and has
-        // invalidated it.
-        unsafe { self.recycle_regions(&mut invalid) };
 
-        match loan.place {
-            Some(place) if !valid.is_empty() => {
+        if let Some(place) = loan.place {
+            if !valid.is_empty() {
+                // The invalidation completes after the Send.
                 self.close_loan(place, loan.tag, valid, message);
+                return;
             }
-            place => {
-                place.inspect(|&place| self.regions.lock().vacate(place));
-                // SAFETY: The loan has no region left.
-                H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
-            }
+            self.regions.lock().vacate(place);
+        }
+        // A Reply can overtake the completion of its Call, whose page is mapped until then.
+        let message = match loan.gathered && early {
+            true => self.fence_after(loan.serial, message),
+            false => Some(message),
+        };
+        if let Some(message) = message {
+            // SAFETY: The loan has no region left, and its Send holds no memory any more.
+            H::fenced(self, unsafe { Reclaimed::new(loan.tag.0) }, message);
         }
     }
 

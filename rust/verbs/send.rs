@@ -7,7 +7,7 @@
 
 use super::{
     chain::{Chain, Outcome},
-    driver, Connection, Handler, Live,
+    driver, Connection, Handler, Live, Received,
 };
 use crate::{
     bindings,
@@ -16,13 +16,17 @@ use crate::{
         alloc::Reclaim,
         memory::Reclaimed,
         queue::{Item, Queue},
+        spares::Spares,
     },
 };
-use core::{mem, ptr};
+use core::{mem, ptr, time::Duration};
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::{atomic::Full, SpinLockGuard},
+    sync::{
+        atomic::{Acquire, Release},
+        SpinLockGuard,
+    },
 };
 
 /// A chain is signalled at the latest when this many entries have gone unsignalled.
@@ -30,6 +34,9 @@ pub(super) const SIGNAL_INTERVAL: u32 = 12;
 
 /// The chains that are made in advance. Some are always free or about to complete.
 const RESERVE: u32 = SIGNAL_INTERVAL + 2;
+
+/// How long a chain beyond those is kept if nobody needs it.
+const SPARE_AGE: Duration = Duration::from_secs(1);
 
 /// # Invariants
 ///
@@ -39,7 +46,9 @@ pub(super) struct SendQueue<T> {
     backlog: Queue<Chain<T>>,
     sent: Queue<Chain<T>>,
     reading: Queue<Chain<T>>,
-    free: Queue<Chain<T>>,
+    free: Spares<Chain<T>>,
+    /// The [`Chain::serial`] of the latest chain.
+    serial: u64,
     /// The entries that posted chains take.
     used: u32,
     /// Those of them that no signalled chain follows.
@@ -57,7 +66,8 @@ impl<T> Default for SendQueue<T> {
             backlog: Queue::default(),
             sent: Queue::default(),
             reading: Queue::default(),
-            free: Queue::default(),
+            free: Spares::default(),
+            serial: 0,
             used: 0,
             unsignalled: 0,
             writing: 0,
@@ -76,9 +86,10 @@ impl<T> SendQueue<T> {
     /// Takes all the chains of a stopped queue.
     pub(super) fn take(&mut self) -> Queue<Chain<T>> {
         let mut all = mem::take(&mut self.sent);
-        for queue in [&mut self.reading, &mut self.backlog, &mut self.free] {
+        for queue in [&mut self.reading, &mut self.backlog] {
             all.extend(queue.drain());
         }
+        all.extend(core::iter::from_fn(|| self.free.take()));
         all
     }
 
@@ -88,6 +99,11 @@ impl<T> SendQueue<T> {
 }
 
 impl<H: Handler> Connection<H> {
+    /// Whether the device is known to be done with the chain `serial`, which is not one of Reads.
+    pub(super) fn has_retired(&self, serial: u64) -> bool {
+        serial <= self.retired.load(Acquire)
+    }
+
     /// The connection is established, so the backlog may go.
     pub(super) fn start_sends(&self) {
         if let Some(live) = self.enter() {
@@ -110,7 +126,7 @@ impl<H: Handler> Connection<H> {
             );
             drop(chain);
             if let Outcome::Fence(message) = outcome {
-                // SAFETY: The chain held the loan's last regions, which are now gone too.
+                // SAFETY: The chain held all that was left of the loan, which is now gone too.
                 H::fenced(self, unsafe { Reclaimed::new(tag.0) }, message);
             }
         }
@@ -142,25 +158,22 @@ impl<H: Handler> Live<'_, H> {
     #[inline(always)]
     pub(super) fn take_chain(&self, reclaim: Reclaim) -> Result<(Item<Chain<H::Token>>, bool)> {
         let mut queue = self.sends.lock();
-        let (free, due) = (
-            queue.free.pop_front(),
-            queue.unsignalled >= SIGNAL_INTERVAL - 1,
-        );
+        let (free, due) = (queue.free.take(), queue.unsignalled >= SIGNAL_INTERVAL - 1);
         drop(queue);
         Ok((free.map_or_else(|| self.create_chain(reclaim), Ok)?, due))
     }
 
     /// Keeps a chain that holds nothing for reuse.
     pub(super) fn keep_chain(&self, chain: Item<Chain<H::Token>>) {
-        self.sends.lock().free.push_front(chain);
+        self.sends.lock().free.keep(chain);
     }
 
-    /// Frees the unused chains beyond the reserve.
-    pub(super) fn trim_chains(&self) {
+    /// Frees the chains beyond the reserve that have not been needed lately.
+    pub(super) fn trim_chains(&self, now: Duration) {
         let mut queue = self.sends.lock();
         let unsignalled = queue.sent.iter().filter(|chain| !chain.signalled).count();
         let keep = RESERVE.saturating_sub((unsignalled as u32).min(SIGNAL_INTERVAL));
-        let surplus = queue.free.split_off(keep);
+        let surplus = queue.free.expire(now, SPARE_AGE, keep);
         drop(queue);
         let size = self.hardware.shape.send_size;
         self.record()
@@ -168,8 +181,11 @@ impl<H: Handler> Live<'_, H> {
     }
 
     /// Posts a chain of at least one and at most [`Self::longest_chain`] entries, now or later.
-    pub(super) fn submit(&self, chain: Item<Chain<H::Token>>) {
+    /// Returns its serial number.
+    pub(super) fn submit(&self, mut chain: Item<Chain<H::Token>>) -> u64 {
         let mut queue = self.sends.lock();
+        let serial = queue.serial.wrapping_add(1);
+        (queue.serial, chain.serial) = (serial, serial);
         if !matches!(chain.outcome, Outcome::Read(_)) {
             queue.writing = queue.writing.saturating_add(chain.scatter.size());
         }
@@ -177,7 +193,8 @@ impl<H: Handler> Live<'_, H> {
         let waits = chain.entries() > room || !queue.backlog.is_empty();
         if queue.established && !queue.stopped && !waits {
             self.post(&mut queue, chain, room);
-            return self.settle(queue);
+            self.settle(queue);
+            return serial;
         }
         if queue.established && waits {
             trace::rpcrdma_sq_full(self.record(), chain.tag, chain.entries(), room);
@@ -186,6 +203,20 @@ impl<H: Handler> Live<'_, H> {
         }
         queue.backlog.push_back(chain);
         self.advance(queue);
+        serial
+    }
+
+    /// Makes the signalled chain `serial` end a loan with `message` when it completes. Hands the
+    /// message back if it has completed already.
+    pub(super) fn fence_after(&self, serial: u64, message: Received) -> Option<Received> {
+        let mut queue = self.sends.lock();
+        let SendQueue { sent, backlog, .. } = &mut *queue;
+        let mut chains = Iterator::chain(sent.iter_mut(), backlog.iter_mut());
+        let Some(chain) = chains.find(|chain| chain.serial == serial) else {
+            return Some(message);
+        };
+        chain.outcome = Outcome::Fence(message);
+        None
     }
 
     /// Posts as much of the backlog as fits, and unlocks the queue.
@@ -212,12 +243,9 @@ impl<H: Handler> Live<'_, H> {
         self.record().set(Stat::SendQueueInUse, queue.used);
         let congested =
             !queue.backlog.is_empty() || queue.writing > self.hardware.shape.write_budget;
-        if congested != self.is_congested() {
-            self.congested.xchg(congested, Full);
+        if self.congestion.set(congested) {
             drop(queue);
-            if !congested {
-                self.handler().relieved();
-            }
+            self.handler().relieved();
         }
     }
 
@@ -262,7 +290,7 @@ impl<H: Handler> Live<'_, H> {
             if chain.signalled {
                 break chain;
             }
-            queue.free.push_front(chain);
+            queue.free.keep(chain);
         };
         if !read {
             queue.writing = queue.writing.saturating_sub(chain.scatter.size());
@@ -275,14 +303,18 @@ impl<H: Handler> Live<'_, H> {
         unsafe { self.recycle_regions(&mut chain.regions) };
         chain.scatter.clear();
         let outcome = mem::replace(&mut chain.outcome, Outcome::Nothing);
+        if !read {
+            self.retired.store(chain.serial, Release);
+        }
         self.keep_chain(chain);
         if self.hardware.shape.loans > 0 {
+            self.free_retired_regions();
             self.resume_fences();
         }
         match outcome {
             Outcome::Nothing => {}
             Outcome::Read(token) => H::read(self, token),
-            // SAFETY: Those were the last regions of the loan.
+            // SAFETY: The chain held all that was left of the loan.
             Outcome::Fence(message) => H::fenced(self, unsafe { Reclaimed::new(tag.0) }, message),
         }
     }

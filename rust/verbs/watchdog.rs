@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A connection's own work: ending it after a failure, noticing a stall, and shrinking when idle.
+//! A connection's own work: ending it after a failure, noticing a stall, and freeing spare memory.
 
 use super::{Connection, Handler};
 use crate::{
     observe::{Cause, Stat, Waiting},
-    os::{time, work::Job},
+    os::{first::First, time, work::Job},
 };
 use core::time::Duration;
 use kernel::sync::atomic::{Atomic, AtomicFlag, Relaxed};
@@ -21,9 +21,8 @@ const CAUSE_GRACE: Duration = Duration::from_millis(200);
 
 /// What one tick leaves for the next.
 pub(super) struct Watchdog {
-    flushed: AtomicFlag,
-    /// The Calls counted at the last tick.
-    calls: Atomic<u64>,
+    /// When the first work request was flushed, since boot.
+    flushed: First<Duration>,
     /// The RPCs that had ended at the last tick.
     ended: Atomic<u64>,
     /// When work was first seen waiting with no RPC ending, in seconds since boot; else zero.
@@ -34,8 +33,7 @@ pub(super) struct Watchdog {
 impl Watchdog {
     pub(super) fn new() -> Self {
         Self {
-            flushed: AtomicFlag::new(false),
-            calls: Atomic::new(0),
+            flushed: First::new(),
             ended: Atomic::new(0),
             since: Atomic::new(0),
             reported: AtomicFlag::new(false),
@@ -46,7 +44,7 @@ impl Watchdog {
 impl<H: Handler> Connection<H> {
     /// The queue pair has stopped, and nothing has said why yet.
     pub(super) fn flushed(&self) {
-        if !self.watchdog.flushed.xchg(true, Relaxed) {
+        if self.watchdog.flushed.set(time::now()) {
             self.wake(CAUSE_GRACE);
         }
     }
@@ -75,27 +73,27 @@ impl<H: Handler> Connection<H> {
 
 impl<H: Handler> Job for Connection<H> {
     fn run(&self) {
-        if self.watchdog.flushed.load(Relaxed) {
-            // An iWARP queue pair stops by itself when the peer leaves; others need a fault.
-            self.record().ended(match self.limits.as_ref() {
-                Some(limits) if limits.iwarp => Cause::PeerClosed,
-                _ => Cause::Device(c"queue pair in error state"),
-            });
+        let now = time::now();
+        if let Some(flushed) = self.watchdog.flushed.get() {
+            match flushed.saturating_add(CAUSE_GRACE).checked_sub(now) {
+                Some(left) => self.timer.schedule(left),
+                // An iWARP queue pair stops by itself when the peer leaves; others need a fault.
+                None => self.fail(match self.limits.as_ref() {
+                    Some(limits) if limits.iwarp => Cause::PeerClosed,
+                    _ => Cause::Device(c"queue pair in error state"),
+                }),
+            }
         }
         if let Some(cause) = self.record().cause() {
-            return self.shut_down(cause);
+            return self.tear_down(cause);
         }
         self.timer.schedule(TICK);
         let Some(live) = self.live() else { return };
 
         live.resume_fences();
-        let calls = self.record().get(Stat::Calls);
-        let idle = self.watchdog.calls.xchg(calls, Relaxed) == calls;
-        if idle {
-            live.trim_chains();
-            live.trim_regions();
-        }
-        let waiting = H::tick(&live, idle);
+        live.trim_chains(now);
+        live.trim_regions(now);
+        let waiting = H::tick(&live);
         let posted = self.sends.lock().awaits_completion();
         self.watch(posted.then_some(Waiting::Completion).or(waiting));
     }

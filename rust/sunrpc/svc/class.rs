@@ -5,7 +5,7 @@
 use super::{dispatch, Link, Listener, Transport};
 use crate::{
     bindings::{self, svc_xprt},
-    compat::{smp_mb, this_module},
+    compat::this_module,
     os::net::{Namespace, RawAddress},
     sunrpc::xprt,
 };
@@ -241,14 +241,9 @@ unsafe extern "C" fn accept<L: Listener>(parent: *mut svc_xprt) -> *mut svc_xprt
 /// See [`create`].
 unsafe extern "C" fn has_wspace<L: Listener>(raw: *mut svc_xprt) -> c_int {
     // SAFETY: The caller holds the transport.
-    let has_room = || unsafe { transport::<L>(raw) }.is_none_or(Transport::has_room);
-    // The caller has just changed a flag. Either it sees the room now, or whoever makes room
-    // sees the flag.
-    let look_again = || {
-        smp_mb();
-        has_room()
-    };
-    (has_room() || look_again()).into()
+    unsafe { transport::<L>(raw) }
+        .is_none_or(Transport::has_room)
+        .into()
 }
 
 /// # Safety

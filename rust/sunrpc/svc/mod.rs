@@ -53,6 +53,8 @@ pub(crate) trait Transport: Sized + Send + Sync + 'static {
     fn start(&self, limit: u32) -> Result;
 
     /// Whether Calls should be dispatched. Any context may ask.
+    ///
+    /// The caller has just set a flag. After a no, [`Link::room_available`] has to see that flag.
     fn has_room(&self) -> bool;
 
     /// Takes a Call after [`Link::call_waits`]. Another thread may come once `turn` is dropped.

@@ -7,10 +7,20 @@
 use super::{inner, Transport};
 use crate::{
     bindings,
-    os::{alloc::Reclaim, pages::Block},
+    os::{
+        alloc::Reclaim,
+        pages::Block,
+        work::{Job, Timer},
+    },
     protocol::xdr::Xid,
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use core::time::Duration;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    static_lock_class,
+    sync::{new_spinlock, SpinLock},
+};
 
 /// The Call and the Reply share no cache line, on any architecture.
 const CACHE_LINE: usize = 256;
@@ -18,35 +28,92 @@ const CACHE_LINE: usize = 256;
 /// The most unused blocks of each order.
 const DEPTH: usize = 128;
 
+/// The blocks of each order that are always kept, so that writeback can go on without free memory.
+const RESERVE: [usize; 3] = [2, 1, 0];
+
+/// How long a block beyond the reserve is kept if nobody needs it.
+const PERIOD: Duration = Duration::from_secs(2);
+
+/// The unused blocks of one order.
+#[derive(Default)]
+struct Spare {
+    blocks: KVec<Block>,
+    /// The fewest that there have been since the timer last ran.
+    untouched: usize,
+    /// Whether the timer is going to look at them.
+    watched: bool,
+}
+
 /// Unused blocks of the orders that NFS commonly needs.
-pub(super) struct Pool([KVec<Block>; 3]);
+#[pin_data(PinnedDrop)]
+pub(super) struct Pool {
+    #[pin]
+    orders: SpinLock<[Spare; RESERVE.len()]>,
+    #[pin]
+    timer: Timer<Self>,
+}
 
 impl Pool {
-    /// Starts with enough for writeback to go on without free memory.
-    pub(super) fn new() -> Result<Self> {
-        let mut pool = Self(Default::default());
-        for (order, blocks) in (0..).zip(&mut pool.0) {
-            blocks.reserve(DEPTH, GFP_KERNEL)?;
-            for _ in order..2 {
-                blocks.push_within_capacity(Block::new(Reclaim::Wait.gfp(), order)?)?;
+    pub(super) fn new() -> Result<Pin<KBox<Self>>> {
+        let mut orders = <[Spare; RESERVE.len()]>::default();
+        for ((order, spare), reserve) in (0..).zip(&mut orders).zip(RESERVE) {
+            spare.blocks.reserve(DEPTH, GFP_KERNEL)?;
+            for _ in 0..reserve {
+                let block = Block::new(Reclaim::Wait.gfp(), order)?;
+                spare.blocks.push_within_capacity(block)?;
             }
         }
+        let pool = pin_init!(Self {
+            orders <- new_spinlock!(orders),
+            timer <- Timer::new(static_lock_class!()),
+        });
+        let pool = KBox::pin_init(pool, GFP_KERNEL)?;
+        // SAFETY: The pool is pinned, and stops the timer when it is dropped.
+        unsafe { pool.timer.start(&pool) };
         Ok(pool)
     }
 
-    fn take(&mut self, order: u32) -> Option<Block> {
-        self.0.get_mut(order as usize)?.pop()
+    fn take(&self, order: u32) -> Option<Block> {
+        let mut orders = self.orders.lock();
+        let spare = orders.get_mut(order as usize)?;
+        let block = spare.blocks.pop();
+        spare.untouched = spare.untouched.min(spare.blocks.len());
+        block
     }
 
-    fn keep(&mut self, order: u32, block: Block) {
-        if let Some(blocks) = self
-            .0
+    fn keep(&self, order: u32, block: Block) -> Option<()> {
+        let mut orders = self.orders.lock();
+        let spare = orders
             .get_mut(order as usize)
-            .filter(|_| !block.is_shared())
-        {
-            // A block for which there is no room is freed.
-            let _ = blocks.push_within_capacity(block);
+            .filter(|_| !block.is_shared())?;
+        // A block for which there is no room is freed.
+        spare.blocks.push_within_capacity(block).ok()?;
+        if !spare.watched && spare.blocks.len() > *RESERVE.get(order as usize)? {
+            spare.watched = true;
+            self.timer.schedule(PERIOD);
         }
+        Some(())
+    }
+}
+
+impl Job for Pool {
+    fn run(&self) {
+        for (spare, reserve) in self.orders.lock().iter_mut().zip(RESERVE) {
+            let needed = spare.blocks.len().saturating_sub(spare.untouched);
+            spare.blocks.truncate(needed.max(reserve));
+            spare.untouched = spare.blocks.len();
+            spare.watched = spare.blocks.len() > reserve;
+            if spare.watched {
+                self.timer.schedule(PERIOD);
+            }
+        }
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Pool {
+    fn drop(self: Pin<&mut Self>) {
+        self.timer.stop();
     }
 }
 
@@ -71,7 +138,7 @@ pub(super) unsafe extern "C" fn buf_alloc<T: Transport>(task: *mut bindings::rpc
     let Some((order, offset)) = shape(request.rq_callsize, request.rq_rcvsize) else {
         return EINVAL.to_errno();
     };
-    let pooled = inner.buffers.lock().take(order);
+    let pooled = inner.buffers.take(order);
     // SAFETY: Only reads the flags of the current task.
     let allocate = || Block::new(unsafe { bindings::rpc_task_gfp_mask() }, order);
     let Ok(block) = pooled.map_or_else(allocate, Ok) else {
@@ -96,6 +163,6 @@ pub(super) unsafe extern "C" fn buf_free<T: Transport>(task: *mut bindings::rpc_
     let block = unsafe { Block::from_start(request.rq_buffer.cast()) };
     if let (Some(block), Some((order, _))) = (block, shape(request.rq_callsize, request.rq_rcvsize))
     {
-        inner.buffers.lock().keep(order, block);
+        inner.buffers.keep(order, block);
     }
 }

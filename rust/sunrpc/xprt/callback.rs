@@ -56,7 +56,7 @@ impl Link {
         // connection to close. That must not happen in one of the connection's own handlers.
         work::spawn(move || {
             // SAFETY: The transport is live. This returns null if it is being destroyed.
-            let raw = link.0.with(|raw| unsafe { bindings::xprt_get(raw) });
+            let raw = link.tether.with(|raw| unsafe { bindings::xprt_get(raw) });
             if let Some(transport) = raw.filter(|raw| !raw.is_null()).map(Held) {
                 enqueue(&transport, xid, callback);
             }

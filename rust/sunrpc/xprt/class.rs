@@ -14,10 +14,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     static_lock_class,
-    sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Full, Release},
-        new_spinlock,
-    },
+    sync::atomic::{Acquire, Atomic, Full, Release},
     types::{Opaque, ScopeGuard},
 };
 
@@ -161,7 +158,7 @@ unsafe fn create<T: Transport>(
 ) -> Result<*mut rpc_xprt> {
     // SAFETY: The caller of the setup passes a whole address.
     let peer = unsafe { RawAddress::read(arguments.dstaddr) }?;
-    let (names, link, pool) = (Names::new(peer)?, Link::new()?, Pool::new()?);
+    let (names, link, pool) = (Names::new(peer)?, Link::new::<T>()?, Pool::new()?);
     // SAFETY: The caller of the setup holds the module already.
     if !unsafe { bindings::try_module_get(this_module()) } {
         return Err(ENODEV);
@@ -183,9 +180,8 @@ unsafe fn create<T: Transport>(
     let inner = pin_init!(Inner {
         transport,
         link,
-        buffers <- new_spinlock!(pool),
+        buffers: pool,
         connector <- Timer::new(static_lock_class!()),
-        impatient: AtomicFlag::new(false),
     });
     let Ok(inner) = room.write_pin_init(inner);
     // SAFETY: Nobody else knows the transport, which has room for a holder. `destroy` stops the
@@ -207,7 +203,7 @@ unsafe fn create<T: Transport>(
         inner.connector.start(&inner);
         let link = inner.link.clone();
         (&raw mut (*raw.cast::<Holder<T>>()).inner).write(inner);
-        link.0.tie(raw);
+        link.tether.tie(raw);
     }
     allocation.dismiss();
     module.dismiss();
@@ -265,7 +261,7 @@ pub(super) unsafe extern "C" fn destroy<T: Transport>(raw: *mut rpc_xprt) {
     // SAFETY: The last reference is gone, so sunrpc calls no other operation.
     let inner = unsafe { (&raw const (*raw.cast::<Holder<T>>()).inner).read() };
     inner.connector.stop();
-    inner.link.0.cut();
+    inner.link.tether.cut();
     inner.transport.close();
     drop(inner);
     // SAFETY: The strings and the reference to the module are those of `create`.

@@ -1,29 +1,63 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Connecting in the background, on behalf of the RPC that holds the transport's lock.
+//! Connecting in the background, while the RPCs that need the connection sleep.
+//!
+//! sunrpc calls `connect` for one such RPC at a time, with the transport locked and the RPC already
+//! asleep on the `pending` queue. Each call only asks for a connection and unlocks again, so the
+//! lock is free during back-off and handshake, and sysfs can change the address at any time.
+//!
+//! The work is done by the transport's connector, a job on the connecting workqueue. When it has a
+//! result it wakes the RPCs. After a success, the first to call `connect` again marks the transport
+//! connected. Being under the lock, that cannot cross with a close or a send.
 
-use super::{inner, Inner, Transport};
+use super::{inner, Inner, Link, Transport};
 use crate::{
     bindings::{self, rpc_xprt},
     os::{
         alloc::Reserves,
         net::{Namespace, RawAddress},
         time,
-        work::Job,
+        work::{Job, Workqueue},
     },
 };
-use core::{net::SocketAddr, ptr};
+use core::{net::SocketAddr, time::Duration};
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        SpinLock, SpinLockGuard,
+    },
 };
 
-/// Where to connect. The address may differ from one attempt to the next.
-pub(crate) struct Attempt {
-    pub(crate) net: Namespace,
+/// What an RPC that waits for a connection asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand {
+    /// It may differ from one connection to the next.
     pub(crate) peer: SocketAddr,
-    /// Whether the RPC that waits gives up at the first error, as a mount does.
-    pub(crate) impatient: bool,
+    /// The longest that attempts may be apart. NFSv4 makes it half the lease.
+    pub(crate) interval: Duration,
+    /// Whether any error ends the RPC, as for a mount or a pNFS data server.
+    pub(crate) soft_connect: bool,
+    /// Whether `ENETDOWN` and `ENETUNREACH` end the RPC, as in a container.
+    pub(crate) fatal_neterrors: bool,
+}
+
+/// # Safety
+///
+/// `raw` must be a transport that lives during `'a`.
+unsafe fn lock_transport<'a>(raw: *mut rpc_xprt) -> SpinLockGuard<'a, ()> {
+    // SAFETY: By the contract. sunrpc takes this lock only in process context.
+    unsafe { SpinLock::<()>::from_raw((&raw mut (*raw).transport_lock).cast()) }.lock()
+}
+
+/// Makes everything that remembers the present connection, or the lack of one, out of date.
+///
+/// # Safety
+///
+/// `raw` must be a live transport.
+unsafe fn change_cookie(raw: *mut rpc_xprt) {
+    // SAFETY: By the contract. Those who read the cookie without a lock use `READ_ONCE`.
+    unsafe { Atomic::<u32>::from_ptr(&raw mut (*raw).connect_cookie) }.add(1, Relaxed);
 }
 
 /// # Safety
@@ -33,64 +67,117 @@ pub(super) unsafe extern "C" fn connect<T: Transport>(
     raw: *mut rpc_xprt,
     task: *mut bindings::rpc_task,
 ) {
-    // SAFETY: The task is running, and holds the transport and its lock.
-    let (inner, flags) = unsafe { (inner::<T>(raw), u32::from((*task).tk_flags)) };
-    inner
-        .impatient
-        .store(flags & bindings::RPC_TASK_SOFTCONN != 0, Relaxed);
+    // SAFETY: The task is running. It holds the transport and its lock, which keeps the address as
+    // it is.
+    let (inner, flags, peer, interval) = unsafe {
+        let peer = RawAddress::read((&raw const (*raw).addr).cast());
+        let _guard = lock_transport(raw);
+        let interval = time::from_jiffies((*raw).max_reconnect_timeout);
+        (inner::<T>(raw), u32::from((*task).tk_flags), peer, interval)
+    };
+    let demand = peer.map(|peer| Demand {
+        peer,
+        interval,
+        soft_connect: flags & bindings::RPC_TASK_SOFTCONN != 0,
+        fatal_neterrors: flags & bindings::RPC_TASK_NETUNREACH_FATAL != 0,
+    });
+    match demand.and_then(|demand| inner.transport.connect(demand)) {
+        // SAFETY: The task holds the transport and its lock.
+        Ok(Some(took)) => unsafe { set_connected(raw, took) },
+        Ok(None) => {}
+        Err(error) => inner.link.end_wait(error),
+    }
+    // This is the only way to unlock that also wakes a writer in sysfs who waits for the lock.
     // SAFETY: As above. The cookie is only compared.
-    unsafe { bindings::xprt_lock_connect(raw, task, inner.cookie()) };
-    inner.connector.schedule(inner.transport.delay());
+    unsafe {
+        bindings::xprt_clear_connecting(raw);
+        bindings::xprt_lock_connect(raw, task, raw.cast());
+        bindings::xprt_unlock_connect(raw, raw.cast());
+    }
 }
 
-impl<T: Transport> Inner<T> {
-    /// What stands for the connector as the holder of the transport's lock.
-    fn cookie(&self) -> *mut c_void {
-        ptr::from_ref(self).cast_mut().cast()
+/// # Safety
+///
+/// The caller must hold the transport and `XPRT_LOCKED`.
+unsafe fn set_connected(raw: *mut rpc_xprt, took: Duration) {
+    // SAFETY: By the contract. That lock guards these statistics.
+    unsafe {
+        let stat = &raw mut (*raw).stat;
+        (*stat).connect_count = (*stat).connect_count.wrapping_add(1);
+        (*stat).connect_time = (*stat).connect_time.wrapping_add(time::to_jiffies(took));
+        let _guard = lock_transport(raw);
+        change_cookie(raw);
+        bindings::xprt_set_connected(raw);
+        // No RPC can have been sent yet, and be woken by mistake.
+        bindings::xprt_wake_pending_tasks(raw, EAGAIN.to_errno());
+    }
+}
+
+/// Takes the limits of NFSv4's lease, or of a pNFS data server, if they are lower than the present.
+///
+/// The first is only kept for the transports that sunrpc derives from this one. Ending an attempt
+/// after it would not help: a busy server would put the next at the back of its queue.
+///
+/// # Safety
+///
+/// Only for the operations of one of our transports.
+pub(super) unsafe extern "C" fn set_connect_timeout(
+    raw: *mut rpc_xprt,
+    attempt: c_ulong,
+    interval: c_ulong,
+) {
+    // SAFETY: The caller holds the transport, whose spinlock guards these fields.
+    unsafe {
+        let _guard = lock_transport(raw);
+        (*raw).connect_timeout = (*raw).connect_timeout.min(attempt);
+        (*raw).max_reconnect_timeout = (*raw).max_reconnect_timeout.min(interval);
+    }
+}
+
+/// # Safety
+///
+/// `raw` must be a live transport that was made for a `T`.
+pub(super) unsafe fn run_connector<T: Transport>(raw: *mut rpc_xprt, delay: Duration) {
+    // SAFETY: By the contract.
+    unsafe { inner::<T>(raw) }.connector.schedule(delay);
+}
+
+impl Link {
+    /// Has [`Transport::advance`] called within `delay`.
+    pub(crate) fn advance_within(&self, delay: Duration) {
+        // SAFETY: The transport is live, and the function was chosen for its type.
+        self.tether
+            .with(|raw| unsafe { (self.run_connector)(raw, delay) });
     }
 
-    /// # Safety
+    /// Wakes the RPCs that wait for a connection, unless there is one. With `EAGAIN` they ask
+    /// again at once.
     ///
-    /// `raw` must be this transport, and the connector must hold its lock.
-    unsafe fn attempt(&self, raw: *mut rpc_xprt) -> Result {
-        // SAFETY: The transport holds its namespace, and the lock keeps its address as it is.
-        let (net, peer, swapping) = unsafe {
-            let swapper = Atomic::<i32>::from_ptr(&raw mut (*raw).swapper.counter);
-            let peer = RawAddress::read((&raw const (*raw).addr).cast());
-            (
-                Namespace::from_raw((*raw).xprt_net),
-                peer,
-                swapper.load(Relaxed) != 0,
-            )
-        };
-        let _reserves = swapping.then(Reserves::enter);
-        let (peer, impatient) = (peer?, self.impatient.load(Relaxed));
-        self.transport.connect(Attempt {
-            net,
-            peer,
-            impatient,
-        })
+    /// An error that sunrpc does not expect of a network ends them, even on a hard mount.
+    pub(crate) fn end_wait(&self, error: Error) {
+        // SAFETY: The transport is live.
+        self.tether.with(|raw| unsafe {
+            let _guard = lock_transport(raw);
+            if bindings::xprt_connected(raw) == 0 {
+                bindings::xprt_wake_pending_tasks(raw, error.to_errno());
+                // Each RPC that is refused closes the transport, if the cookie is still the one
+                // that it waited with. By then that would end the next attempt, or its connection.
+                change_cookie(raw);
+            }
+        });
     }
 }
 
 impl<T: Transport> Job for Inner<T> {
+    const QUEUE: Workqueue = Workqueue::Connect;
+
     fn run(&self) {
-        // SAFETY: The transport is live. Only `connect` schedules this job, having passed the lock
-        // to it, and the lock guards the cookie and these statistics.
-        self.link.0.with(|raw| unsafe {
-            let result = self.attempt(raw);
-            if result.is_ok() {
-                let (stat, now) = (&raw mut (*raw).stat, time::jiffies());
-                let took = now.wrapping_sub((*stat).connect_start);
-                (*stat).connect_count = (*stat).connect_count.wrapping_add(1);
-                (*stat).connect_time = (*stat).connect_time.wrapping_add(took);
-                (*raw).connect_cookie = (*raw).connect_cookie.wrapping_add(1);
-                bindings::xprt_set_connected(raw);
-            }
-            bindings::xprt_clear_connecting(raw);
-            // While the lock is held, no RPC can have been sent and be woken by mistake.
-            bindings::xprt_wake_pending_tasks(raw, result.err().unwrap_or(EAGAIN).to_errno());
-            bindings::xprt_unlock_connect(raw, self.cookie());
+        // SAFETY: The transport is live, and holds its namespace.
+        self.link.tether.with(|raw| unsafe {
+            let swapper = Atomic::<i32>::from_ptr(&raw mut (*raw).swapper.counter);
+            let _reserves = (swapper.load(Relaxed) != 0).then(Reserves::enter);
+            self.transport
+                .advance(&Namespace::from_raw((*raw).xprt_net));
         });
     }
 }

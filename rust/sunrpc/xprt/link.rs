@@ -2,13 +2,17 @@
 
 //! What a transport tells sunrpc: Replies, room, and the end of a connection.
 
-use super::request;
+use super::{connect, request, Transport};
 use crate::{
     bindings::{self, rpc_rqst, rpc_xprt},
-    os::memory::{Reclaimed, Writable},
+    os::{
+        memory::{Reclaimed, Writable},
+        pages::PageArray,
+    },
     protocol::call::Delivery,
     sunrpc::{xdr::Buffer, Tether},
 };
+use core::time::Duration;
 use kernel::{
     prelude::*,
     sync::{Arc, SpinLock},
@@ -16,16 +20,24 @@ use kernel::{
 
 /// The way to an `rpc_xprt`. It does nothing once that is destroyed. Only for process context.
 #[derive(Clone)]
-pub(crate) struct Link(pub(super) Arc<Tether<rpc_xprt>>);
+pub(crate) struct Link {
+    pub(super) tether: Arc<Tether<rpc_xprt>>,
+    /// Suits the type of the transport that is tied.
+    pub(super) run_connector: unsafe fn(*mut rpc_xprt, Duration),
+}
 
 impl Link {
-    pub(super) fn new() -> Result<Self> {
-        Tether::new().map(Self)
+    /// A link that may be tied to a transport made for a `T`.
+    pub(super) fn new<T: Transport>() -> Result<Self> {
+        Ok(Self {
+            tether: Tether::new()?,
+            run_connector: connect::run_connector::<T>,
+        })
     }
 
     /// Asks sunrpc to close the transport, and to send its RPCs again after reconnecting.
     pub(crate) fn disconnect(&self) {
-        self.0.with(|raw| {
+        self.tether.with(|raw| {
             // SAFETY: The transport is live.
             unsafe { bindings::xprt_force_disconnect(raw) };
         });
@@ -33,24 +45,31 @@ impl Link {
 
     /// Holds back all sending until [`Link::room_available`] or a disconnect. Takes no lock.
     pub(crate) fn wait_for_room(&self) {
-        self.0.with(|raw| {
+        self.tether.with(|raw| {
             // SAFETY: The transport is live.
             unsafe { bindings::xprt_wait_for_buffer_space(raw) };
         });
     }
 
     pub(crate) fn room_available(&self) {
-        self.0.with(|raw| {
+        self.tether.with(|raw| {
             // SAFETY: The transport is live.
             unsafe { bindings::xprt_write_space(raw) };
         });
     }
 
     /// Ends the RPC whose XID is the tag of `proof`, if it still waits; without a Reply, in `EIO`.
-    pub(crate) fn complete(&self, proof: Reclaimed, reply: Option<Delivery<'_>>) {
+    ///
+    /// A Long Reply lies in `pages` if there are any, and otherwise in the RPC's own buffer.
+    pub(crate) fn complete(
+        &self,
+        proof: Reclaimed,
+        reply: Option<Delivery<'_>>,
+        pages: Option<&PageArray>,
+    ) {
         // SAFETY: The transport is live, and its lock is held for the calls that need it. The pin
         // keeps the request and its task while the lock is not held.
-        self.0.with(|raw| unsafe {
+        self.tether.with(|raw| unsafe {
             let lock = SpinLock::<()>::from_raw((&raw mut (*raw).queue_lock).cast());
             let guard = lock.lock();
             let request = bindings::xprt_lookup_rqst(raw, proof.tag().to_be());
@@ -60,7 +79,7 @@ impl Link {
             bindings::xprt_pin_rqst(request);
             drop(guard);
 
-            let len = reply.and_then(|reply| deliver(request, reply).ok());
+            let len = reply.and_then(|reply| deliver(request, reply, pages).ok());
             if len.is_none() {
                 request::fail(request);
             }
@@ -76,7 +95,11 @@ impl Link {
 /// # Safety
 ///
 /// The request must be pinned and wait for its Reply.
-unsafe fn deliver(request: *mut rpc_rqst, reply: Delivery<'_>) -> Result<c_int> {
+unsafe fn deliver(
+    request: *mut rpc_rqst,
+    reply: Delivery<'_>,
+    pages: Option<&PageArray>,
+) -> Result<c_int> {
     // SAFETY: By the contract, the task leaves the buffer alone.
     let mut raw = unsafe { (*request).rq_rcv_buf };
     if let Delivery::Placed(body, _) = reply {
@@ -109,7 +132,10 @@ unsafe fn deliver(request: *mut rpc_rqst, reply: Delivery<'_>) -> Result<c_int> 
             let len = buffer.fill(body)?.saturating_add(payload.padded().get());
             (len, payload.get() <= raw.page_len)
         }
-        Delivery::Long(len) => (len, true),
+        Delivery::Long(len) => match pages {
+            Some(pages) => (buffer.fill_from(pages, len)?, true),
+            None => (len, true),
+        },
     };
     if !fits || len == 0 || len > buffer.layout().whole().len {
         return Err(EMSGSIZE);

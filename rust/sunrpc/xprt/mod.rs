@@ -12,15 +12,15 @@ mod ops;
 mod request;
 
 pub(super) use self::class::{reverse, Unregistered};
-pub(crate) use self::{class::Class, connect::Attempt, link::Link, request::Request};
+pub(crate) use self::{class::Class, connect::Demand, link::Link, request::Request};
 
-use crate::{bindings, os::work::Timer, protocol::xdr::Xid};
-use core::time::Duration;
-use kernel::{
-    prelude::*,
-    sync::{atomic::AtomicFlag, SpinLock},
-    types::Opaque,
+use crate::{
+    bindings,
+    os::{net::Namespace, work::Timer},
+    protocol::xdr::Xid,
 };
+use core::time::Duration;
+use kernel::{prelude::*, types::Opaque};
 
 /// How many numbers a transport adds to its line in mountstats.
 pub(crate) const STATISTICS: usize = 17;
@@ -36,14 +36,14 @@ pub(crate) enum Doubt {
 
 /// What carries Calls. Its methods may sleep, unless they say otherwise.
 pub(crate) trait Transport: Sized + Send + Sync + 'static {
-    /// How long to wait before [`Transport::connect`]. Must not sleep.
-    fn delay(&self) -> Duration {
-        Duration::ZERO
-    }
+    /// An RPC waits for a connection. Must not sleep, and never runs beside `send` or `close`.
+    ///
+    /// If one is ready, this takes it into use and returns how long it took to make. Otherwise
+    /// [`Link::end_wait`] has to follow, unless the transport is closed first.
+    fn connect(&self, demand: Demand) -> Result<Option<Duration>>;
 
-    /// Runs on the module's workqueue, and never beside `send`. An error that sunrpc does not
-    /// expect of a network fails the waiting RPC, even on a hard mount.
-    fn connect(&self, attempt: Attempt) -> Result;
+    /// Works on a connection after [`Link::advance_within`]. It never runs twice at once.
+    fn advance(&self, _net: &Namespace) {}
 
     /// Sends one message; never two at once.
     ///
@@ -57,7 +57,7 @@ pub(crate) trait Transport: Sized + Send + Sync + 'static {
     /// Must not sleep.
     fn doubt(&self, why: Doubt);
 
-    /// Ends the connection, if there is one. On return, no device may touch any RPC's memory.
+    /// Ends the connection or the attempt at one. On return, no device may touch any RPC's memory.
     fn close(&self);
 
     /// The longest callback or callback Reply. Must not sleep.
@@ -90,12 +90,9 @@ struct Holder<T: Transport> {
 struct Inner<T: Transport> {
     transport: T,
     link: Link,
-    #[pin]
-    buffers: SpinLock<buffers::Pool>,
+    buffers: Pin<KBox<buffers::Pool>>,
     #[pin]
     connector: Timer<Self>,
-    /// Whether the RPC that waits for the connector gives up at the first error.
-    impatient: AtomicFlag,
 }
 
 /// # Safety

@@ -25,6 +25,7 @@ impl<T: Transport> Table<T> {
         rpcbind: Some(bindings::rpcb_getport_async),
         set_port: Some(address::set_port),
         connect: Some(connect::connect::<T>),
+        set_connect_timeout: Some(connect::set_connect_timeout),
         buf_alloc: Some(buffers::buf_alloc::<T>),
         buf_free: Some(buffers::buf_free::<T>),
         send_request: Some(request::send_request::<T>),
@@ -48,9 +49,13 @@ impl<T: Transport> Table<T> {
 /// # Safety
 ///
 /// Only for the operations of a transport made for a `T`, like the functions below.
-unsafe extern "C" fn timer<T: Transport>(raw: *mut rpc_xprt, _: *mut rpc_task) {
-    // SAFETY: The caller holds the transport.
-    unsafe { inner::<T>(raw) }.transport.doubt(Doubt::Timeout);
+unsafe extern "C" fn timer<T: Transport>(raw: *mut rpc_xprt, task: *mut rpc_task) {
+    // An RPC that was sent on an earlier connection says nothing against this one.
+    // SAFETY: The task is running, and has a request that has been sent.
+    if unsafe { request::is_of_this_connection((*task).tk_rqstp) } {
+        // SAFETY: The caller holds the transport.
+        unsafe { inner::<T>(raw) }.transport.doubt(Doubt::Timeout);
+    }
 }
 
 /// # Safety

@@ -12,7 +12,7 @@ use crate::{
 use core::marker::PhantomData;
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Full},
+    sync::atomic::{Atomic, Full, Relaxed},
 };
 
 /// A Call, or the Reply to a callback.
@@ -33,6 +33,12 @@ impl Request<'_> {
         unsafe { (*self.0).rq_buffer }.is_null()
     }
 
+    /// Whether this Call has been sent on the present connection before.
+    pub(crate) fn is_repeated(&self) -> bool {
+        // SAFETY: The request is pinned.
+        unsafe { is_of_this_connection(self.0) }
+    }
+
     /// What is to be sent.
     pub(crate) fn message(&self) -> Result<Buffer<'_, Readable>> {
         // SAFETY: The request is pinned. Its head and tail lie in a `Block`, or in a page of GSS.
@@ -47,6 +53,12 @@ impl Request<'_> {
         // SAFETY: The request is pinned, and is sent by one thread. Its head and tail lie in a
         // `Block`, and the caller has given the pages to be overwritten.
         unsafe { Buffer::complete(&(*self.0).rq_rcv_buf) }
+    }
+
+    /// Whether the pages of the Reply are for file data.
+    pub(crate) fn is_read(&self) -> bool {
+        // SAFETY: The request is pinned.
+        unsafe { (*self.0).rq_rcv_buf.flags & bindings::XDRBUF_READ != 0 }
     }
 
     /// Whether the pages of the Call, and those of the Reply, may travel in a chunk of their own.
@@ -73,6 +85,20 @@ impl Request<'_> {
     pub(crate) fn fail(&self) {
         // SAFETY: The request is pinned.
         unsafe { fail(self.0) };
+    }
+}
+
+/// Whether `request` was last sent on the connection that its transport has now.
+///
+/// # Safety
+///
+/// The request must be live, and must not be the Reply to a callback.
+pub(super) unsafe fn is_of_this_connection(request: *mut rpc_rqst) -> bool {
+    // SAFETY: A request holds its transport. sunrpc also reads both cookies without a lock.
+    unsafe {
+        let current = Atomic::<u32>::from_ptr(&raw mut (*(*request).rq_xprt).connect_cookie);
+        Atomic::<u32>::from_ptr(&raw mut (*request).rq_connect_cookie).load(Relaxed)
+            == current.load(Relaxed)
     }
 }
 

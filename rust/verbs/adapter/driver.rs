@@ -30,6 +30,35 @@ pub(crate) unsafe fn rpcrdma_dma_max_mapping_size(device: *mut ib_device) -> usi
     }
 }
 
+pub(crate) unsafe fn ib_uses_virt_dma(device: *mut ib_device) -> bool {
+    // SAFETY: By the contract.
+    unsafe { !bounces(device) && bindings::ib_uses_virt_dma(device) }
+}
+
+pub(crate) unsafe fn ib_map_mr_sg(
+    mr: *mut bindings::ib_mr,
+    list: *mut scatterlist,
+    mut count: c_int,
+    offset: *mut c_uint,
+    page_size: c_uint,
+) -> c_int {
+    if FAIL_MAP_MR.strikes() {
+        return 0;
+    }
+    // SAFETY: The module's lists are plain arrays, and the caller lends this one.
+    let entries = unsafe { slice::from_raw_parts(list, count as usize) };
+    let tiny = entries.iter().position(|entry| entry.length <= 64);
+    if let Some(index) = tiny.filter(|_| GAP_AT_TINY_ENTRY.load(Relaxed) != 0) {
+        count = index.max(1) as c_int;
+    }
+    // SAFETY: By the contract.
+    unsafe {
+        let described = bindings::ib_map_mr_sg(mr, list, count, offset, page_size);
+        LATEST_IOVA.store((*mr).iova, Relaxed);
+        described
+    }
+}
+
 pub(crate) unsafe fn ib_dma_map_single(
     device: *mut ib_device,
     start: *mut c_void,
@@ -162,6 +191,10 @@ pub(crate) unsafe fn ib_post_send(
         return error.to_errno();
     }
     if chain().any(|request| request.sg_list.is_null() != (request.num_sge == 0)) {
+        return EINVAL.to_errno();
+    }
+    let invalidates = |request: &ib_send_wr| request.opcode == bindings::IB_WR_SEND_WITH_INV;
+    if NO_EXTENSIONS.load(Relaxed) != 0 && chain().any(invalidates) {
         return EINVAL.to_errno();
     }
     if !FAIL_POST.strikes() {

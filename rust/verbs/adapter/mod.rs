@@ -63,10 +63,22 @@ impl Limit {
 /// Whether new mappings give the device a copy of the memory.
 pub(super) static BOUNCE: Atomic<u32> = Atomic::new(0);
 
+/// Whether `ib_map_mr_sg` stops at a tiny entry, as after a device without cache coherence has had
+/// that bounced.
+pub(super) static GAP_AT_TINY_ENTRY: Atomic<u32> = Atomic::new(0);
+
+/// Whether the device lacks the memory management extensions, as mthca does.
+pub(super) static NO_EXTENSIONS: Atomic<u32> = Atomic::new(0);
+
+/// The address that the driver chose for the latest region.
+pub(super) static LATEST_IOVA: Atomic<u64> = Atomic::new(0);
+
 pub(super) static FAIL_MAP: Fault = Fault::new();
 /// Posts only the first half of a chain of work requests.
 pub(super) static FAIL_POST: Fault = Fault::new();
 pub(super) static FAIL_COMPLETION: Fault = Fault::new();
+/// `ib_map_mr_sg` returns zero, as on hns without memory.
+pub(super) static FAIL_MAP_MR: Fault = Fault::new();
 /// These two act as if the call had been left out, to show that bouncing notices.
 pub(super) static SKIP_SYNC_FOR_CPU: Fault = Fault::new();
 pub(super) static SKIP_SYNC_FOR_DEVICE: Fault = Fault::new();
@@ -86,7 +98,8 @@ static BOUNCED: Atomic<u32> = Atomic::new(0);
 /// The requests that went beyond a [`Limit`].
 pub(super) static REFUSALS: Atomic<u32> = Atomic::new(0);
 
-static FAULTS: [(&CStr, &Fault); 5] = [
+static FAULTS: [(&CStr, &Fault); 6] = [
+    (c"fail_map_mr", &FAIL_MAP_MR),
     (c"fail_map", &FAIL_MAP),
     (c"fail_post", &FAIL_POST),
     (c"fail_completion", &FAIL_COMPLETION),
@@ -94,8 +107,10 @@ static FAULTS: [(&CStr, &Fault); 5] = [
     (c"skip_sync_for_device", &SKIP_SYNC_FOR_DEVICE),
 ];
 
-static SETTINGS: [(&CStr, &Atomic<u32>); 8] = [
+static SETTINGS: [(&CStr, &Atomic<u32>); 10] = [
     (c"bounce", &BOUNCE),
+    (c"gap_at_tiny_entry", &GAP_AT_TINY_ENTRY),
+    (c"no_extensions", &NO_EXTENSIONS),
     (c"max_qp_wr", &MAX_QP_WR.0),
     (c"max_cqe", &MAX_CQE.0),
     (c"max_send_sge", &MAX_SEND_SGE.0),
@@ -149,7 +164,12 @@ pub(super) fn reset() {
 
 /// The attributes that the device is to report.
 pub(super) fn attributes(real: &bindings::ib_device_attr) -> bindings::ib_device_attr {
+    let missing = match NO_EXTENSIONS.load(Relaxed) {
+        0 => 0,
+        _ => bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64,
+    };
     bindings::ib_device_attr {
+        device_cap_flags: real.device_cap_flags & !missing,
         max_qp_wr: real.max_qp_wr.min(MAX_QP_WR.get()),
         max_cqe: real.max_cqe.min(MAX_CQE.get()),
         max_send_sge: real.max_send_sge.min(MAX_SEND_SGE.get()),

@@ -7,6 +7,7 @@ use crate::{
     observe::{Cause, Stat},
     verbs::{adapter, Devices, Shape},
 };
+use core::time::Duration;
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
 #[kunit_tests(rpcrdma_connecting)]
@@ -109,11 +110,22 @@ mod suite {
     }
 
     #[test]
+    fn a_later_request_does_not_postpone_a_tick() -> Result {
+        let (client, _server) = connect()?;
+        let before = client.handler().ticks.load(Relaxed);
+        assert!(soon(|| {
+            client.wake(Duration::from_secs(1));
+            client.handler().ticks.load(Relaxed) > before + 1
+        }));
+        Ok(())
+    }
+
+    #[test]
     fn the_first_cause_is_kept() -> Result {
         let (client, _server) = connect()?;
         client.fail(Cause::Timeout);
         assert!(client.live().is_none());
-        client.shut_down(Cause::Injected);
+        client.share().shut_down(Cause::Injected);
         assert!(soon(|| client.has_failed()));
         assert!(client.record().cause() == Some(Cause::Timeout));
         Ok(())

@@ -84,7 +84,8 @@ mod suite {
             send(&server, NOTE, key)?;
             fence(&client, loan)?;
         }
-        assert_eq!(client.record().get(Stat::RegionsCreated), 1);
+        // Besides the reserve, at most one for each registration that can be in the Send Queue.
+        assert!(client.record().get(Stat::RegionsCreated) <= 1 + 7);
         Ok(())
     }
 
@@ -101,7 +102,63 @@ mod suite {
             let differs = |it: Segment| (it.handle != registered).then_some(()).ok_or(EEXIST);
             live.batch(TAG, Wait)?.expose(sink.writable()?, differs)?;
         }
-        assert_eq!(client.record().get(Stat::RegionsCreated), 1);
+        assert_eq!(client.record().get(Stat::RegionsCreated), 1 + 1);
+        Ok(())
+    }
+
+    #[test]
+    fn an_early_invalidation_counts_only_if_nothing_can_undo_it() -> Result {
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 10)?);
+        let (mut loan, segments) = lend((&client, &server), sink.writable()?)?;
+        let repeats = client.limits.copy().ok_or(EINVAL)?.repeats_registration;
+        // Such a device has to say when the registration has left the Send Queue.
+        assert!(!repeats || soon(|| client.record().get(Stat::SendQueueInUse) == 0));
+
+        // To the connection, it now looks as if the chain had not completed.
+        loan.serial += 1;
+        send(&server, NOTE, segments.first().map(|it| it.handle))?;
+        fence(&client, loan)?;
+        let believed = client.checks_keys() && !repeats;
+        assert_eq!(invalidations(&client), [!believed, believed].map(u64::from));
+        Ok(())
+    }
+
+    #[test]
+    fn memory_that_the_driver_cannot_describe_is_tried_again() -> Result {
+        for fails in [false, true] {
+            let _settings = Settings::plain();
+            let ((client, server), buffers) = (connect()?, buffers(4090, 9000)?);
+            adapter::GAP_AT_TINY_ENTRY.store((!fails).into(), Relaxed);
+            adapter::FAIL_MAP_MR.set(fails.into());
+            let page = kernel::page::PAGE_SIZE as u32;
+            // The last bytes of one page, then those of another, which is not next to it.
+            let [first, second] = [Buffer::new(1, page - 6, 6)?, Buffer::new(2, 0, page)?];
+            let memory =
+                || -> Result<_> { Ok(Iterator::chain(first.writable()?, second.writable()?)) };
+            assert_eq!(lend((&client, &server), memory()?).err(), Some(ENOMEM));
+            assert!(first.is_released() && second.is_released());
+
+            adapter::FAIL_MAP_MR.set(0);
+            let (_loan, segments) = lend((&client, &server), memory()?)?;
+            assert_eq!(segments.len(), if fails { 1 } else { 2 });
+            echo((&client, &server), &buffers)?;
+            assert!(buffers.iter().all(|buffer| buffer.holds(1) == Ok(true)));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_peer_sees_the_lower_half_of_a_bus_address_but_no_kernel_address() -> Result {
+        for settings in [Settings::plain, Settings::bouncing] {
+            let _settings = settings();
+            let ((client, server), sink) = (connect()?, Buffer::new(1, 5, 10)?);
+            let (_loan, segments) = lend((&client, &server), sink.writable()?)?;
+            let shown = match client.hardware.as_ref().ok_or(EINVAL)?.dma.is_virtual {
+                true => 5,
+                false => adapter::LATEST_IOVA.load(Relaxed) as u32,
+            };
+            assert_eq!(segments.first().map(|it| it.offset as u32), Some(shown));
+        }
         Ok(())
     }
 

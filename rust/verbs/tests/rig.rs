@@ -7,7 +7,7 @@ use crate::{
     os::{memory::Reclaimed, net::Namespace, time, work},
     verbs::{
         adapter, Acceptor, ConnectRequest, Connection, Handler, Limits, Listener, Live,
-        OutboundDepth, Owner, Received, Shape,
+        OutboundDepth, Owner, Progress, Received, Shape,
     },
 };
 use core::{
@@ -132,6 +132,7 @@ pub(super) struct Probe {
     pub(super) waits: Atomic<u32>,
     pub(super) reliefs: Atomic<u32>,
     pub(super) failures: Atomic<u32>,
+    pub(super) ticks: Atomic<u32>,
     /// What the request said, at the server's end.
     pub(super) request: Option<Request>,
 }
@@ -152,6 +153,7 @@ impl Probe {
             waits: Atomic::new(0),
             reliefs: Atomic::new(0),
             failures: Atomic::new(0),
+            ticks: Atomic::new(0),
             request,
         })
     }
@@ -180,7 +182,8 @@ impl Handler for Probe {
         self.reliefs.add(1, Relaxed);
     }
 
-    fn tick(_: &Live<'_, Self>, _: bool) -> Option<Waiting> {
+    fn tick(live: &Live<'_, Self>) -> Option<Waiting> {
+        live.handler().ticks.add(1, Relaxed);
         None
     }
 
@@ -268,19 +271,27 @@ fn open(end: &End, shape: Shape, limits: Limits) -> Result<(), Cause> {
 /// A client, with the server's private data or the reason why there is none.
 pub(super) type Dialled = (End, Result<Option<[u8; 8]>, Cause>);
 
+/// Takes a client through the steps of connecting, and returns the server's private data.
+fn handshake(client: &End, shape: Shape) -> Result<Option<[u8; 8]>, Cause> {
+    client.resolve(&Namespace::initial())?;
+    let step = || match client.progress()? {
+        Progress::Waiting => Ok(None),
+        Progress::Routed(limits) => {
+            open(client, shape, limits)?;
+            client.connect(CLIENT_HELLO, limits.inbound).map(|()| None)
+        }
+        Progress::Established(hello) => Ok(Some(hello.first_chunk().copied())),
+    };
+    wait(|| step().transpose()).unwrap_or(Err(Cause::Unreachable))
+}
+
 /// Connects in the background.
 pub(super) fn dial(address: SocketAddr, shape: Shape) -> Result<Mailbox<Dialled>> {
     let record = Tracked::new(Role::Client, address, None)?;
     let (client, mailbox) = (Owner::new(record, Probe::new(None)?)?, Mailbox::new()?);
     let outcome = mailbox.share();
     work::spawn(move || {
-        let deadline = time::now() + PATIENCE;
-        let limits = client.resolve(&Namespace::initial(), deadline);
-        let hello = limits.and_then(|limits| {
-            open(&client, shape, limits)?;
-            let hello = client.connect(CLIENT_HELLO, limits.inbound, deadline)?;
-            Ok(hello.first_chunk().copied())
-        });
+        let hello = handshake(&client, shape);
         outcome.put((client, hello));
     })?;
     Ok(mailbox)

@@ -114,12 +114,12 @@ assert_no_reconnect() {
 	assert_eq connect_count 1 "$(xprt_stat connect_count "$@" | sort -u)"
 }
 
-# Drop the connection of the mount on $MNT, by setting its address again. Under load, sunrpc may
-# never wake the writer; use prepare_injection then.
+# force_reconnect [DIRECTORY [ADDRESS]]: drop the connections of a mount, by setting their address.
+# Under load, sunrpc may never wake the writer; use prepare_injection then.
 force_reconnect() {
-	local address
+	local file
 
-	for address in "/sys/fs/nfs/$(mountpoint -d "$MNT")"/nfs_client/switch/xprt-*/dstaddr; do
-		put "$address" "$SERVER"
+	for file in "/sys/fs/nfs/$(findmnt -no MAJ:MIN --raw -M "${1-$MNT}")"/nfs_client/switch/xprt-*/dstaddr; do
+		put "$file" "${2-$SERVER}"
 	done
 }

@@ -5,6 +5,8 @@
 
 # shellcheck source=../harness/stress.sh
 source /src/tools/testing/guest/harness/stress.sh
+# shellcheck source=peer.sh
+source /src/tools/testing/guest/tests/peer.sh
 
 ADAPTER=/sys/kernel/debug/rpcrdma_test
 
@@ -101,6 +103,26 @@ small_io_needs_no_mapping() {
 	assert_no_reconnect
 	umount "$MNT"
 	assert_clean
+}
+
+# The first six bytes of each transfer lie in a page of their own.
+#@ kernel=debug
+driver_describes_too_little() {
+	modprobe rpcrdma
+	put "$ADAPTER/gap_at_tiny_entry" 1
+	serve_and_mount 3
+	put "$ADAPTER/fail_map_mr/interval" 5
+	fio_verify 128k --iomem_align=4090 --bssplit=32k/100
+	assert_ge "failed descriptions" 1 "$(<"$ADAPTER/fail_map_mr/hits")"
+	assert_no_reconnect
+}
+
+#@ kernel=debug program=rpcrdma-peer ktap
+server_without_send_with_invalidate() {
+	modprobe rpcrdma
+	put "$ADAPTER/no_extensions" 1
+	serve_peer
+	peer invalidation-as-advertised
 }
 
 # has_struck FAULT COUNT

@@ -61,6 +61,8 @@ peer_does_not_answer() {
 last_32_are_kept_and_the_log_is_limited() {
 	local port lines
 
+	# An earlier line would count against the limit.
+	sleep 6
 	dmesg --clear
 	for port in {20101..20134}; do
 		assert_fails mount_nfs 4.2 "proto=rdma,port=$port" 2>/dev/null &

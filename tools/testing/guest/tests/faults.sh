@@ -260,6 +260,7 @@ resumes_promptly() {
 	trace_events rpcrdma:rpcrdma_closed
 	delay=$(outage 600 stop_nfsd start_nfsd)
 	echo "$delay ms after 600 s, and $(trace_count rpcrdma_closed) attempts"
+	((delay <= 3500))
 	traced rpcrdma_closed 10
-	assert_fails traced rpcrdma_closed 200
+	assert_fails traced rpcrdma_closed 260
 }

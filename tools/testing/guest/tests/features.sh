@@ -51,6 +51,39 @@ large_xattr() {
 	assert_ge GETXATTR 1 "$(op_count GETXATTR)"
 }
 
+# Python first asks with a small buffer, and with a large one after ERANGE. GETXATTR has no length.
+xattr_beyond_the_buffer() {
+	local size
+
+	for size in 4097 9000 65536; do
+		random_file /tmp/value "$size"
+		touch "$MNT/xattr-$size"
+		setfattr -n user.large -v "0s$(base64 -w0 /tmp/value)" "$MNT/xattr-$size"
+		cksum </tmp/value
+	done >/tmp/expected
+	put /proc/sys/vm/drop_caches 2
+	for size in 4097 9000 65536; do
+		python3 -IS -c 'import os, sys; os.write(1, os.getxattr(sys.argv[1], "user.large"))' \
+			"$MNT/xattr-$size" | cksum
+	done | diff /tmp/expected -
+}
+
+# The client makes room for 8 KiB of this ACL, and must learn that it is longer.
+acl_beyond_the_buffer() {
+	on_server touch "$EXPORT/long-acl"
+	on_server setfacl -m "$(seq -s, -f u:%g:rw 2001 2700)" "$EXPORT/long-acl"
+	python3 -IS -c 'import os, sys; print(len(os.getxattr(sys.argv[1], "system.nfs4_acl")))' \
+		"$MNT/long-acl" >/tmp/length
+	assert_ge "length of the ACL" 14000 "$(</tmp/length)"
+}
+
+#@ ktap module=rust,c-rust
+#@ ktap soak kernel=debug device=rxe,siw
+replies_beyond_the_estimate() {
+	serve_and_mount 4.2
+	run_cases xattr_beyond_the_buffer acl_beyond_the_buffer assert_no_reconnect
+}
+
 is_locked() {
 	grep -q "POSIX.*WRITE.*:$(stat -c %i "$EXPORT/lock") " /proc/locks
 }

@@ -14,7 +14,7 @@ use crate::{
     mount::Mount,
     nfs::{next_xid, Version::V3, V3_WRITE},
     outcome::{same_bytes, Result, Stop},
-    xdr::{padded, Stream},
+    xdr::{padded, words, Stream},
 };
 
 #[rustfmt::skip]
@@ -24,6 +24,7 @@ pub const CASES: &[Case] = &[
     case("invalidate-unknown-key", "8797 4.1", Mounted(V3, invalidate_unknown_key)),
     case("write-after-reply", "8166 4.4.1", Mounted(V3, write_after_reply)),
     case("read-after-reply", "8166 4.4.1", Mounted(V3, read_after_reply)),
+    case("call-repeated", POLICY, Mounted(V3, call_repeated)),
     case("write-past-segment", "8166 8.1.2", Mounted(V3, write_past_segment)),
     case("read-of-write-chunk", "8166 8.1.2", Mounted(V3, read_of_write_chunk)),
     case("client-pads-with-zeros", POLICY, Mounted(V3, pads_with_zeros)),
@@ -39,6 +40,21 @@ fn refused(mount: &mut Mount, access: impl FnOnce(&mut Link) -> Result) -> Resul
         Ok(_) => fail!("the access was allowed"),
     }
     Ok(())
+}
+
+/// GARBAGE_ARGS makes sunrpc encode the Call again, with the same XID. On one connection, the
+/// client could not tell which of the two exposures of its memory a Reply ends.
+fn call_repeated(export: &Export, mount: &mut Mount) -> Result {
+    const GARBAGE_ARGS: u32 = 4;
+
+    let held = Held::start(mount, 0)?;
+    let mut refusal = held.response.clone();
+    refusal.header.writes[0]
+        .iter_mut()
+        .for_each(|it| it.length = 0);
+    refusal.inline = words(&[refusal.header.xid, 1, 0, 0, 0, GARBAGE_ARGS]);
+    mount.relay.link()?.send(&refusal.bytes())?;
+    held.recovers(export, mount)
 }
 
 fn invalidate_own_key(export: &Export, mount: &mut Mount) -> Result {

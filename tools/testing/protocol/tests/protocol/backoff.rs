@@ -14,15 +14,15 @@ fn after_an_answer() -> Backoff {
     backoff
 }
 
-/// When the attempts begin during a break, if each is refused at once or else runs out of time.
-fn attempts(length: Duration, refused: bool) -> Vec<Duration> {
+/// When the attempts begin during a break, if each is refused at once.
+fn attempts(length: Duration, limit: Duration) -> Vec<Duration> {
     let (mut backoff, mut now, mut starts) = (after_an_answer(), START, Vec::new());
     while now <= START + length {
-        now += backoff.delay(now);
+        now += backoff.delay(now, limit);
+        assert_eq!(backoff.delay(now, limit), Duration::ZERO);
         starts.push(now - START);
-        let patience = backoff.begin(now);
-        now += if refused { Duration::ZERO } else { patience };
-        assert!(starts.len() < 10_000, "the attempts never pause");
+        backoff.begin(now);
+        assert!(starts.len() < 100_000, "the attempts never pause");
     }
     starts
 }
@@ -33,28 +33,30 @@ fn gaps(starts: &[Duration]) -> Vec<Duration> {
 
 #[test]
 fn during_a_short_break_attempts_begin_at_once_and_at_most_two_seconds_apart() {
-    for refused in [true, false] {
-        let starts = attempts(15 * SECOND, refused);
-        assert_eq!(starts[0], Duration::ZERO);
-        let allowed = SECOND / 10..=2 * SECOND;
-        assert!(gaps(&starts).iter().all(|gap| allowed.contains(gap)));
-    }
+    let starts = attempts(15 * SECOND, Duration::MAX);
+    assert_eq!(starts[0], Duration::ZERO);
+    let allowed = SECOND / 10..=2 * SECOND;
+    assert!(gaps(&starts).iter().all(|gap| allowed.contains(gap)));
 }
 
 #[test]
 fn during_a_long_break_attempts_slow_down_to_a_limit() {
-    for (refused, limit) in [(true, 15 * SECOND), (false, 60 * SECOND)] {
-        let gaps = gaps(&attempts(3600 * SECOND, refused));
+    for (limit, expected) in [
+        (Duration::MAX, 3 * SECOND),
+        (SECOND, SECOND),
+        (Duration::ZERO, SECOND / 10),
+    ] {
+        let gaps = gaps(&attempts(3600 * SECOND, limit));
         assert!(gaps.is_sorted());
-        assert_eq!(gaps.last(), Some(&limit));
+        assert_eq!(gaps.last(), Some(&expected));
     }
 }
 
 #[test]
-fn a_server_that_never_answered_gets_patience_and_no_short_break() {
+fn a_server_that_never_answered_gets_no_short_break() {
     let mut backoff = Backoff::default();
-    assert_eq!(backoff.delay(START), Duration::ZERO);
-    assert_eq!(backoff.begin(START), 60 * SECOND);
+    assert_eq!(backoff.delay(START, Duration::MAX), Duration::ZERO);
+    backoff.begin(START);
     assert!(!backoff.is_short_break(START));
 }
 
@@ -67,8 +69,8 @@ fn a_break_is_short_for_15_seconds_and_ends_with_an_answer() {
 
     let later = START + 600 * SECOND;
     backoff.begin(later);
-    assert_eq!(backoff.delay(later), 15 * SECOND);
+    assert_eq!(backoff.delay(later, Duration::MAX), 3 * SECOND);
     backoff.reset();
-    assert_eq!(backoff.delay(later), Duration::ZERO);
+    assert_eq!(backoff.delay(later, Duration::MAX), Duration::ZERO);
     assert!(backoff.is_short_break(later));
 }

@@ -9,6 +9,7 @@ use rpcrdma_protocol::{
     xdr::Xid,
 };
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 pub type Table = Outstanding<Vec<Option<Entry<usize>>>>;
 
@@ -76,6 +77,29 @@ fn abandoned_calls_keep_their_credits_and_starve_only_a_waiter() {
     assert_eq!(table.admit(Xid(4)), Err(Blocked::NoCredit));
     table.abandon(Xid(2));
     assert!(!table.is_starved(), "Call 3 still has its timer");
+}
+
+#[test]
+fn starvation_is_measured_by_the_clock_and_ends_with_any_answer() {
+    let at = |millis| Duration::from_millis(millis);
+    let mut table = granted(8, 2);
+    let starve = |table: &mut Table, xid| {
+        open(table, xid);
+        table.abandon(Xid(xid));
+        assert_eq!(table.admit(Xid(99)), Err(Blocked::NoCredit));
+    };
+    open(&mut table, 1);
+    table.abandon(Xid(1));
+    assert_eq!(table.starves_in(at(0)), None);
+    starve(&mut table, 2);
+    for now in (0..=1980).step_by(20) {
+        assert_eq!(table.starves_in(at(now)), Some(at(2000 - now)));
+    }
+
+    table.answer(Xid(2), Some(2));
+    starve(&mut table, 3);
+    assert_eq!(table.starves_in(at(2000)), Some(at(2000)));
+    assert_eq!(table.starves_in(at(4000)), Some(Duration::ZERO));
 }
 
 #[test]

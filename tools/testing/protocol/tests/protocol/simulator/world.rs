@@ -132,8 +132,9 @@ impl<'a> World<'a> {
             Step::Stall => self.now += TIMEOUT * rng.u32(..150) / 100,
             Step::Connect => self.connect(),
             Step::FailToConnect => {
-                let failed_at = self.now + self.backoff.begin(self.now) * rng.u32(0..=1);
-                self.connect_at = failed_at + self.backoff.delay(failed_at);
+                self.backoff.begin(self.now);
+                let failed_at = self.now + TIMEOUT * rng.u32(0..=1);
+                self.connect_at = failed_at + self.backoff.delay(failed_at, Duration::MAX);
             }
             Step::Cut => self.disconnect(|tally| &mut tally.cuts),
             Step::TimeOut => self.disconnect(|tally| &mut tally.timeouts),
@@ -172,7 +173,7 @@ impl<'a> World<'a> {
         self.connection = None;
         self.calls.disconnect();
         self.callbacks.disconnect();
-        self.connect_at = self.now + self.backoff.delay(self.now);
+        self.connect_at = self.now + self.backoff.delay(self.now, Duration::MAX);
     }
 
     fn send(&mut self, forward: bool) -> Outcome {
