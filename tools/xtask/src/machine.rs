@@ -113,7 +113,12 @@ impl Machine {
     /// Whether this is one of the few machines that most tests use. Those always have the emulated
     /// adapter, so that tests share a boot whatever their device.
     pub fn is_common(&self) -> bool {
-        *self == Self::default()
+        let plain = Self {
+            kernel: self.kernel,
+            cable: self.cable,
+            ..Self::default()
+        };
+        matches!(self.kernel, Kernel::Stock | Kernel::Debug) && *self == plain
     }
 
     /// The command that runs one guest from a staged directory, given as a path in the root.

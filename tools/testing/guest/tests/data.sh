@@ -3,9 +3,12 @@
 #
 # Data crosses intact, in every NFS version and with either module at the other end.
 
-#@ module=rust,rust-c,c-rust VERS=3,4.2
+#@ device=erdma module=rust,rust-c,c-rust VERS=3,4.2
 #@ VERS=4.0
 #@ device=siw VERS=4.1
+#@ soak device=erdma-iwarp module=rust,c VERS=4.1
+#@ soak device=erdma iommu module=rust,c VERS=4.2
+#@ soak module=rust,rust-c,c-rust VERS=3,4.2
 #@ soak VERS=4.1
 #@ soak module=rust-c,c-rust VERS=4.0,4.1
 #@ soak device=siw module=rust,rust-c,c-rust VERS=3,4.2

@@ -8,8 +8,9 @@ queue_pairs() {
 	rdma resource show qp link "$1" | grep -c 'type RC' || :
 }
 
-#@
-#@ soak module=rust-c,c-rust
+#@ device=erdma
+#@ soak module=rust,rust-c,c-rust
+#@ soak device=erdma module=rust-c,c-rust
 ipv6_with_16_connections() {
 	serve_and_mount 4.2 proto=rdma6,port=20049,nconnect=16 "$MNT" "[$SERVER6]"
 	check_io
@@ -42,12 +43,17 @@ add_second_device() {
 	DEVICE=siw add_link rdma1 extra0
 }
 
-#@ module=rust-c
-#@ soak module=c-rust
+#@ device=erdma module=rust-c
+#@ soak module=rust-c,c-rust
+#@ soak device=erdma module=c-rust
 two_devices() {
 	local link
 
-	on_both add_second_device
+	if uses_adapter; then
+		on_both add_second_port
+	else
+		on_both add_second_device
+	fi
 	# NFSv4 would see that the two addresses are one server, and share a connection.
 	serve_and_mount 3
 	mount_nfs 3 "" /tmp/second 198.51.100.1
