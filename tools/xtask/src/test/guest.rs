@@ -3,27 +3,35 @@
 //! Running guest tests, as many in a boot as agree on the machine.
 
 use super::{
+    bounce,
     declare::Test,
     report::{ktap, Report, Verdict},
 };
 use crate::{
-    build,
+    adapter, build, cache,
     guests::{Finished, Guests, Log},
     lab::Lab,
+    machine::Engine,
     root::Root,
 };
-use anyhow::Result;
+use anyhow::{Error, Result};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fs,
     time::Instant,
 };
 
 /// Stands for our module among the things that a test needs built.
 const MODULE: &str = "rpcrdma.ko";
 
+const INT3: &str = "Oops: int3";
+const ATTEMPTS: usize = 3;
+
 fn needs(test: &Test) -> impl Iterator<Item = &str> {
     let module = test.fixture.pair.has_rust().then_some(MODULE);
-    test.programs.iter().map(String::as_str).chain(module)
+    let driver = bounce::is_needed(test).then_some(bounce::DRIVER);
+    let programs = test.programs.iter().map(String::as_str);
+    programs.chain(module).chain(driver)
 }
 
 /// Runs tests that share a kernel and are sorted by machine.
@@ -34,6 +42,7 @@ pub fn run(root: &Root, tests: &[Test], verbose: bool, report: &mut Report) -> R
     for need in tests.iter().flat_map(needs).collect::<BTreeSet<_>>() {
         let result = match need {
             MODULE => lab.add_rust(),
+            bounce::DRIVER => bounce::add_driver(&lab, tests[0].machine.kernel),
             package => build::program(root, package),
         };
         built.insert(
@@ -51,13 +60,58 @@ pub fn run(root: &Root, tests: &[Test], verbose: bool, report: &mut Report) -> R
             let mut start = Instant::now();
             let verdicts = match needs(test).find(|need| !built[need]) {
                 Some(need) => vec![Verdict::failed(format!("{need} did not build"))],
-                None => attempt(&lab, &mut guests, test, &mut log, &mut start)
+                None => attempts(&lab, &mut guests, test, &mut log, &mut start)
                     .unwrap_or_else(|error| vec![Verdict::failed(format!("{error:#}"))]),
             };
             report.add(&test.name, &verdicts, start.elapsed(), &log.path)?;
         }
     }
     Ok(())
+}
+
+/// Runs one test, and runs it again if it was QEMU that brought the kernel down.
+fn attempts(
+    lab: &Lab,
+    kept: &mut Option<Guests>,
+    test: &Test,
+    log: &mut Log,
+    start: &mut Instant,
+) -> Result<Vec<Verdict>> {
+    for number in 1..ATTEMPTS {
+        let result = attempt(lab, kept, test, log, start);
+        let is_int3 = |error: &Error| format!("{error:#}").contains(INT3);
+        if test.machine.engine != Engine::Parallel
+            || !result.as_ref().is_err_and(is_int3)
+            || !ran_a_removed_int3(&cache::read(&log.path)?)
+        {
+            return result;
+        }
+        let kept_log = log.path.with_extension(format!("int3-{number}.log"));
+        fs::rename(&log.path, &kept_log)?;
+        eprintln!(
+            "[{}] QEMU raced with the kernel's code patching, see {}; trying again",
+            test.name,
+            kept_log.display()
+        );
+        let shown = (log.show_output, log.show_console);
+        *log = Log::create(log.path.clone())?;
+        (log.show_output, log.show_console) = shown;
+    }
+    attempt(lab, kept, test, log, start)
+}
+
+/// Whether the first "Oops: int3" in a log is for an instruction that is not in memory.
+///
+/// The kernel patches code by way of an `int3`, which another of QEMU's threads can go on running
+/// after it has been replaced. A jump into padding or into a freed module gives the same oops, but
+/// then the byte before the instruction pointer, which the oops marks with `<>`, is still `cc`.
+fn ran_a_removed_int3(log: &str) -> bool {
+    let byte = || {
+        let code = log.split_once(INT3)?.1.split_once("Code: ")?.1;
+        let before = code.lines().next()?.split_once(" <")?.0;
+        u8::from_str_radix(before.rsplit(' ').next()?, 16).ok()
+    };
+    byte().is_some_and(|byte| byte != 0xcc)
 }
 
 /// Runs one test, booting first if need be. The guests are kept only if they were left clean.
@@ -73,8 +127,13 @@ fn attempt(
         None => lab.boot(&test.machine, log)?,
     };
     *start = Instant::now();
-    let Finished { status, output } =
-        guests.run(&test.fixture, &test.function, test.timeout, log)?;
+    let mut fixture = test.fixture.clone();
+    // Every test has a seed. One that uses the adapter is given the adapter's.
+    if !fixture.device.is_adapter() {
+        let seed = adapter::seed()?;
+        fixture.variables.push(format!("LAB_SEED={seed}"));
+    }
+    let Finished { status, output } = guests.run(&fixture, &test.function, test.timeout, log)?;
 
     let mut verdicts = if test.ktap { ktap(&output) } else { Vec::new() };
     match status {
@@ -89,4 +148,22 @@ fn attempt(
     }
     *kept = Some(guests);
     Ok(verdicts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ran_a_removed_int3;
+
+    #[test]
+    fn only_an_int3_that_is_gone_is_blamed_on_qemu() {
+        let oops = |kind: &str, code: &str| {
+            ran_a_removed_int3(&format!(
+                "[ 9.1] Oops: {kind}: 0000 [#1] SMP\n[ 9.1] Code: {code}\n[ 9.2] Code: 00 <00>"
+            ))
+        };
+        assert!(oops("int3", "cc cc 55 0f <1f> 44 00 00"));
+        assert!(!oops("int3", "5d c3 cc <cc> cc cc"));
+        assert!(!oops("int3", "Unable to access opcode bytes at 0xffd6."));
+        assert!(!oops("invalid opcode", "90 90 <0f> 0b"));
+    }
 }

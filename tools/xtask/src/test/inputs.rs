@@ -7,11 +7,7 @@
 //! the same code agree. In doubt a file is included: a needless run costs less than a false pass.
 
 use super::{declare::Test, packages};
-use crate::{
-    cache::Cache,
-    kernel,
-    names::{Device, Kernel},
-};
+use crate::{cache::Cache, kernel, names::Kernel};
 use anyhow::{ensure, Context, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -176,7 +172,7 @@ impl Inputs {
         } else if !test.fixture.pair.has_rust() && !test.machine.kernel.is_grafted() {
             inputs.module = Part::default();
         }
-        if !matches!(test.fixture.device, Device::Rxe | Device::Siw) {
+        if test.fixture.device.is_adapter() {
             inputs.test.paths.push(ADAPTER.into());
             inputs.test.paths.extend(WORKSPACE.map(PathBuf::from));
         }
@@ -494,6 +490,7 @@ pub mod tests {
         let sample = Sample::new();
         for (inputs, path, expected) in [
             (guest(""), "tools/program/src/main.rs", ""),
+            (guest("device=erdma"), "tools/testing/adapter/a.rs", "test"),
             (guest("module=c"), "rust/rpcrdma.rs", ""),
             (guest("module=c-rust"), "rust/rpcrdma.rs", "module"),
             (

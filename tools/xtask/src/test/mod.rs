@@ -2,6 +2,7 @@
 
 //! `cargo xtask test`: lint, host tests and guest tests, with one count for all.
 
+mod bounce;
 mod declare;
 mod guest;
 mod history;
