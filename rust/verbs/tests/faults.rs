@@ -20,7 +20,7 @@ fn survives_without(sync: &Fault) -> Result<bool> {
 fn sweep(fault: &Fault) -> Result<Option<u32>> {
     let _settings = Settings::narrow();
     for step in 1..200 {
-        let buffers = buffers(1001, 40_000)?;
+        let buffers = buffers(1001, 9 * PAGE + 3136)?;
         fault.set(step);
         let outcome = connect().and_then(|(client, server)| echo((&client, &server), &buffers));
         let [source, _, sink] = &buffers;

@@ -25,7 +25,8 @@ mod suite {
         for _settings in Settings::all() {
             let refusals = adapter::REFUSALS.load(Relaxed);
             let (client, server) = connect()?;
-            for (start, len) in [(0, 1), (4095, 2), (0, 4096), (1, 8191), (1001, 140_003)] {
+            let short = [(0, 1), (PAGE - 1, 2), (0, PAGE), (1, 2 * PAGE - 1)];
+            for (start, len) in short.into_iter().chain([(1001, 34 * PAGE + 739)]) {
                 let buffers = buffers(start, len)?;
                 echo((&client, &server), &buffers)?;
                 for buffer in &buffers {
@@ -41,7 +42,7 @@ mod suite {
     #[test]
     fn a_region_ends_at_its_depth_or_at_a_gap() -> Result {
         let (client, server) = connect()?;
-        let depth = SHAPE.region_pages * kernel::page::PAGE_SIZE as u32;
+        let depth = SHAPE.region_pages * PAGE;
         let (long, short) = (Buffer::new(1, 100, depth)?, Buffer::new(2, 0, 5000)?);
         let memory = Iterator::chain(long.readable()?, short.readable()?);
         let (_loan, segments) = lend((&client, &server), memory)?;
@@ -165,7 +166,7 @@ mod suite {
     #[test]
     fn remote_invalidation_covers_one_region() -> Result {
         let _settings = Settings::narrow();
-        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 70_000)?);
+        let ((client, server), sink) = (connect()?, Buffer::new(1, 0, 17 * PAGE + 368)?);
         let (loan, segments) = lend((&client, &server), sink.writable()?)?;
         send(&server, NOTE, segments.last().map(|it| it.handle))?;
         fence(&client, loan)?;

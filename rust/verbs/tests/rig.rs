@@ -30,14 +30,17 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub(super) const CLIENT_HELLO: &[u8; 8] = b"client..";
 pub(super) const SERVER_HELLO: &[u8; 8] = b"server..";
 
+/// Sizes that are meant to meet a page's end or a limit on pages are given in terms of this.
+pub(super) const PAGE: u32 = kernel::page::PAGE_SIZE as u32;
+
 /// Small, so that a connection is quick to make.
 pub(super) const SHAPE: Shape = Shape {
     receives: 4,
     receive_size: 5000,
     send_size: 5000,
-    transfer_size: 1 << 20,
+    transfer_size: 256 * PAGE,
     transfers: 16,
-    write_budget: 1 << 20,
+    write_budget: 256 * PAGE,
     loans: 2,
     region_pages: 32,
     reserved_regions: 1,

@@ -9,6 +9,6 @@ release=$(ls "$image/lib/modules")
 cp -al "$image" "$directory"
 if [[ $module ]]; then
 	mkdir "$directory/lib/modules/$release/updates"
-	strip --strip-debug -o "$directory/lib/modules/$release/updates/rpcrdma.ko" "$module"
+	llvm-strip --strip-debug -o "$directory/lib/modules/$release/updates/rpcrdma.ko" "$module"
 fi
 depmod -b "$directory" "$release"

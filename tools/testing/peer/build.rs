@@ -22,7 +22,9 @@ fn main() {
     let out = env::var("OUT_DIR").expect("cargo sets OUT_DIR");
     let object = format!("{out}/shim.o");
     let flags = ["-O2", "-fPIC", "-Wall", "-Wextra", "-Werror", "-c"];
-    run(Command::new("cc")
+    // Cargo names a linker when it builds for another processor, and that one compiles C too.
+    let compiler = env::var("RUSTC_LINKER").unwrap_or("cc".into());
+    run(Command::new(compiler)
         .args(flags)
         .args(["src/shim.c", "-o", &object]));
     run(Command::new("ar").args(["crs", &format!("{out}/libshim.a"), &object]));

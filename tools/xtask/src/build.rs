@@ -3,13 +3,24 @@
 //! Building the module and the programs that run in guests.
 
 use crate::{
+    arm64,
     cache::{inside, own},
     kernel,
     names::Kernel,
     root::Root,
 };
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::{env, fs, path::Path, process::Command, thread};
+
+/// Kbuild gives Rust no flags for KCSAN, and rustc refuses `-Zsanitizer=thread` for the kernel's
+/// targets. These mark every function for LLVM's instrumentation, and run that pass directly.
+const KCSAN_FLAGS: [&str; 5] = [
+    "-Cpasses=forceattrs",
+    "-Cpasses=tsan",
+    "-Cllvm-args=-force-attribute=sanitize_thread",
+    "-Cllvm-args=-tsan-distinguish-volatile=1",
+    "-Cllvm-args=-tsan-instrument-func-entry-exit=0",
+];
 
 /// The `make` command for a kernel. It writes to this checkout's directory `output`.
 pub fn make(root: &Root, kernel: Kernel, output: &str) -> Result<Command> {
@@ -18,8 +29,16 @@ pub fn make(root: &Root, kernel: Kernel, output: &str) -> Result<Command> {
     make.arg(format!("-j{}", thread::available_parallelism()?));
     make.arg(format!("KDIR={}/build", kernel::prepare(root, kernel)?));
     make.arg(format!("O={}", inside(&own(output))));
-    if kernel == Kernel::Debug {
+    if kernel == Kernel::Debug || kernel.is_arm64() {
         make.args(["LLVM=1", "RPCRDMA_TEST=y"]);
+    }
+    if kernel.is_arm64() {
+        make.arg("ARCH=arm64");
+    }
+    if kernel == Kernel::Arm64 {
+        // With the C shims left out, every watchpoint that KCSAN counts was set by Rust code.
+        make.arg("KCSAN_SANITIZE=n");
+        make.arg(format!("KRUSTFLAGS={}", KCSAN_FLAGS.join(" ")));
     }
     Ok(make)
 }
@@ -44,12 +63,43 @@ pub fn program_directory() -> String {
     inside(&own("target/guest"))
 }
 
+/// Like [`program_directory`], for the guests that boot `kernel`.
+pub fn program_directory_for(kernel: Kernel) -> String {
+    if kernel.is_arm64() {
+        inside(&own(&format!("target/{}/guest", arm64::TARGET)))
+    } else {
+        program_directory()
+    }
+}
+
+/// Like [`program`], for the guests that boot `kernel`.
+pub fn program_for(root: &Root, kernel: Kernel, package: &str) -> Result<()> {
+    if !kernel.is_arm64() {
+        return program(root, package);
+    }
+    ensure!(
+        !package.contains('@'),
+        "only the workspace's programs can be built for arm64, and `{package}` is not one"
+    );
+    let package = package.to_lowercase();
+    let mut cargo = cargo_build(root, &package);
+    cargo.args(arm64::cargo_arguments());
+    root.cache
+        .run(&format!("program-{package}-arm64"), &mut cargo)
+}
+
+fn cargo_build(root: &Root, package: &str) -> Command {
+    let mut cargo = root.command("cargo");
+    cargo.args(["build", "--locked", "--profile=guest", "--package", package]);
+    cargo
+}
+
 /// Builds a package of the workspace, or a published crate given as `NAME@VERSION`.
 pub fn program(root: &Root, package: &str) -> Result<()> {
     let package = package.to_lowercase();
     let name = format!("program-{package}");
-    let mut cargo = root.command("cargo");
     if package.contains('@') {
+        let mut cargo = root.command("cargo");
         cargo.args(["install", "--locked", "--root=/cache/tools", &package]);
         cargo.args([
             "--config=profile.release.opt-level=1",
@@ -57,13 +107,6 @@ pub fn program(root: &Root, package: &str) -> Result<()> {
         ]);
         root.cache.step(&name, "", "building", &mut cargo)
     } else {
-        cargo.args([
-            "build",
-            "--locked",
-            "--profile=guest",
-            "--package",
-            &package,
-        ]);
-        root.cache.run(&name, &mut cargo)
+        root.cache.run(&name, &mut cargo_build(root, &package))
     }
 }

@@ -43,8 +43,10 @@ xflags::xflags! {
         cmd vm {
             /// A bash script, which can call the harness. Without one, start a shell.
             optional script: PathBuf
-            /// stock (the default), debug, previous, grafted or built-in.
+            /// stock (the default), debug, previous, grafted, built-in, arm64 or arm64-64k.
             optional --kernel kernel: Kernel
+            /// Use two guests, and boot this kernel in the server.
+            optional --server kernel: Kernel
             /// The modules: rust (the default), c, or SERVER-CLIENT for two guests.
             optional --module pair: Pair
             /// rxe (the default), siw, or the emulated adapter: erdma or erdma-iwarp.

@@ -3,6 +3,7 @@
 //! Fetching and building the kernels.
 
 use crate::{
+    arm64,
     cache::{self, inside, own, Cache},
     names::Kernel,
     root::{lab_file, lab_list, Root},
@@ -58,6 +59,8 @@ pub fn prepare(root: &Root, kernel: Kernel) -> Result<String> {
     let flavor = match kernel {
         Kernel::Previous => Kernel::Stock,
         Kernel::Grafted | Kernel::BuiltIn => return graft(root, kernel),
+        Kernel::Arm64 => return cross_build(root, kernel, "arm64-4k.config"),
+        Kernel::Arm64With64k => return cross_build(root, kernel, "arm64-64k.config"),
         _ => kernel,
     };
     let linux = fetch(root, series(kernel))?;
@@ -77,23 +80,44 @@ pub fn prepare(root: &Root, kernel: Kernel) -> Result<String> {
         .step(&name, &config, what, build.arg(inside(&linux)))?;
 
     let directory = inside(&format!("{linux}/{flavor}"));
-    let mut key = config;
+    make_image(root, &name, config, &mut image(root, &directory)?)?;
+    Ok(directory)
+}
+
+/// Runs the command that makes a kernel's image, if that or the kernel's `key` has changed.
+fn make_image(root: &Root, name: &str, mut key: String, image: &mut Command) -> Result<()> {
     for input in ["image.sh", "initramfs.sh", "modules.txt"] {
         key += &cache::read(lab_file(input))?;
     }
-    root.cache.step(
-        &format!("{name}-image"),
-        &key,
-        "making the boot image",
-        &mut image(root, &directory)?,
-    )?;
-    Ok(directory)
+    let name = format!("{name}-image");
+    root.cache.step(&name, &key, "making the boot image", image)
 }
 
 fn image(root: &Root, directory: &str) -> Result<Command> {
     let mut image = root.script("image.sh");
     image.arg(directory).args(lab_list("modules.txt")?);
     Ok(image)
+}
+
+/// Builds an arm64 kernel with the lab's file `variant`, and unpacks its user space.
+fn cross_build(root: &Root, kernel: Kernel, variant: &str) -> Result<String> {
+    arm64::unpack(root)?;
+    let linux = fetch(root, SERIES)?;
+    let name = format!("{linux}-{kernel}");
+    let directory = inside(&format!("{linux}/{kernel}"));
+    let config = cache::read(lab_file("arm64.config"))? + &cache::read(lab_file(variant))?;
+    root.cache.step(
+        &name,
+        &config,
+        "building the kernel (20 minutes of processor time)",
+        root.script("arm64.sh")
+            .args([&source(root)?, &directory, "arm64.config", variant]),
+    )?;
+
+    let mut image = arm64::script_with_busybox(root, "image.sh");
+    image.arg(&directory).args(lab_list("modules.txt")?);
+    make_image(root, &name, config, &mut image)?;
+    Ok(directory)
 }
 
 /// Builds the checkout's code into a copy of the debug kernel.

@@ -3,11 +3,13 @@
 //! The virtual hardware, as QEMU's arguments.
 
 use crate::{
-    adapter, build,
+    adapter, arm64, build,
     cache::{inside, own},
+    kernel,
     names::{named, Kernel},
     root::Root,
 };
+use anyhow::{ensure, Result};
 use std::process::{Command, Stdio};
 
 named! {
@@ -65,10 +67,15 @@ impl Role {
     }
 }
 
+/// Where a server with a kernel of its own finds it, in the staged directory.
+pub const SERVER_FILES: &str = "server/";
+
 /// All that is fixed at boot. Tests that agree on it share a boot.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Machine {
     pub kernel: Kernel,
+    /// The server guest's kernel, if it has one of its own. This needs a cable.
+    pub server: Option<Kernel>,
     /// Two guests joined by a cable, instead of one that mounts from itself.
     pub cable: bool,
     pub engine: Engine,
@@ -88,6 +95,7 @@ impl Default for Machine {
     fn default() -> Self {
         Self {
             kernel: Kernel::Stock,
+            server: None,
             cable: false,
             engine: Engine::Tcg,
             cpus: 1,
@@ -107,6 +115,32 @@ impl Machine {
             &[Role::Server, Role::Client]
         } else {
             &[Role::Both]
+        }
+    }
+
+    pub fn has_arm64(&self) -> bool {
+        self.kernel.is_arm64() || self.server.is_some_and(Kernel::is_arm64)
+    }
+
+    /// Refuses what the lab cannot put together.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            !self.has_arm64() || !(self.adapter || self.iommu || self.engine == Engine::Kvm),
+            "arm64 guests have no emulated adapter, IOMMU or KVM"
+        );
+        // A saved result names one version of Linux.
+        ensure!(
+            kernel::series(self.server.unwrap_or(self.kernel)) == kernel::series(self.kernel),
+            "the two guests must run the same series of Linux"
+        );
+        Ok(())
+    }
+
+    /// A guest's kernel, and the directory that has its `c` and `rust` trees.
+    fn staged(&self, run: &str, role: Role) -> (Kernel, String) {
+        match self.server {
+            Some(kernel) if role == Role::Server => (kernel, format!("{run}/{SERVER_FILES}")),
+            _ => (self.kernel, run.into()),
         }
     }
 
@@ -130,12 +164,21 @@ impl Machine {
             Engine::Hurried => &HURRY,
             _ => &[],
         };
-        let mut qemu = root.sandbox(options, "qemu-system-x86_64");
+        let (kernel, files) = self.staged(run, role);
+        let (program, board, user_space) = if kernel.is_arm64() {
+            // This processor has no pointer authentication, which is slow to emulate.
+            let board = "-machine virt,gic-version=3 -cpu neoverse-n1";
+            ("qemu-system-aarch64", board, arm64::ROOT)
+        } else {
+            ("qemu-system-x86_64", "-cpu max", "root")
+        };
+        let mut qemu = root.sandbox(options, program);
         let mut add = |arguments: &str| {
             qemu.args(arguments.split(' '));
         };
 
-        add("-nodefaults -display none -nic none -no-reboot -cpu max");
+        add("-nodefaults -display none -nic none -no-reboot");
+        add(board);
         add(match self.engine {
             Engine::Tcg | Engine::Hurried => "-accel tcg,thread=single",
             Engine::Parallel => "-accel tcg,thread=multi",
@@ -148,12 +191,12 @@ impl Machine {
             add("-machine q35 -device intel-iommu,caching-mode=on,intremap=off");
         }
         add(&format!(
-            "-kernel {run}/c/vmlinuz -initrd {run}/c/initramfs.cpio"
+            "-kernel {files}/c/vmlinuz -initrd {files}/c/initramfs.cpio"
         ));
 
         let share = "-virtfs local,security_model=none,multidevs=remap";
         add(&format!(
-            "{share},mount_tag=root,path=/cache/root,readonly=on"
+            "{share},mount_tag=root,path=/cache/{user_space},readonly=on"
         ));
         add(&format!("{share},mount_tag=cache,path=/cache,readonly=on"));
         add(&format!("{share},mount_tag=src,path=/src,readonly=on"));
@@ -167,16 +210,16 @@ impl Machine {
             "-chardev socket,id=console,path={run}/{role}.console,mux=on"
         ));
         add(&format!(
-            "-serial chardev:console -serial unix:{run}/{role}.agent"
+            "-chardev socket,id=agent,path={run}/{role}.agent"
         ));
         if role == Role::Both {
-            add("-serial null");
+            add("-chardev null,id=link");
         } else {
             let end = match role {
                 Role::Server => "server=on,wait=off",
                 _ => "reconnect-ms=100",
             };
-            add(&format!("-serial unix:{run}/link,{end}"));
+            add(&format!("-chardev socket,id=link,path={run}/link,{end}"));
         }
         if self.adapter {
             (0..PORTS).for_each(|port| add(&self.network_card(run, role, port)));
@@ -184,9 +227,12 @@ impl Machine {
         } else if self.cable {
             add(&self.network_card(run, role, 0));
         }
-        if self.terminal && role != Role::Server {
-            add("-chardev stdio,id=terminal,signal=off -serial chardev:terminal");
-        } else {
+        let has_terminal = self.terminal && role != Role::Server;
+        if has_terminal {
+            add("-chardev stdio,id=terminal,signal=off");
+        }
+        add(&serial_ports(kernel, has_terminal));
+        if !has_terminal {
             qemu.stdin(Stdio::null());
         }
 
@@ -207,7 +253,7 @@ impl Machine {
         };
         // Soft-RoCE frees packets with interrupts off, which lockdep forbids for those from a
         // page pool. virtio-net has none when its buffers are large and not merged.
-        let buffers = match self.kernel {
+        let buffers = match self.staged(run, role).0 {
             Kernel::Debug => ",mrg_rxbuf=off,host_mtu=9000",
             _ => "",
         };
@@ -238,16 +284,21 @@ impl Machine {
     }
 
     fn command_line(&self, run: &str, role: Role) -> String {
+        let (kernel, files) = self.staged(run, role);
         let mut line = format!(
             "console=ttyS0 loglevel=5 printk.devkmsg=on sysrq_always_enabled oops=panic panic=-1 \
-             no_timer_check mitigations=off LAB_ROLE={role} LAB_RUN={run} LAB_BIN={}",
-            build::program_directory()
+             no_timer_check mitigations=off LAB_ROLE={role} LAB_KERNEL={kernel} LAB_RUN={files} \
+             LAB_BIN={}",
+            build::program_directory_for(kernel)
         );
-        if self.kernel.has_sanitizers() {
+        if kernel.is_arm64() {
+            line += " earlycon kunit.enable=1 kunit.filter_glob=none";
+        }
+        if kernel.has_sanitizers() {
             // ACPI's interrupt routing takes half a minute under KASAN, whose shadow memory also
             // makes emulated page walks dear.
             line += " pci=noacpi no5lvl kunit.enable=1";
-            line += match self.kernel {
+            line += match kernel {
                 // The suites need a device, so they are started through debugfs.
                 Kernel::BuiltIn => " kunit.filter_glob=rpcrdma_* kunit.autorun=0",
                 _ => " kunit.filter_glob=none",
@@ -265,5 +316,20 @@ impl Machine {
             }
         }
         line
+    }
+}
+
+/// Makes ttyS0 and the ports after it from the character devices.
+fn serial_ports(kernel: Kernel, has_terminal: bool) -> String {
+    let devices = ["console", "agent", "link"].into_iter();
+    let devices = devices.chain(has_terminal.then_some("terminal"));
+    if kernel.is_arm64() {
+        // The board has too few ports. Its own shows what the kernel says before it finds the card.
+        let card = "-serial chardev:console -device pci-serial-4x".into();
+        let add = |card, (device, port)| format!("{card},chardev{port}={device}");
+        devices.zip(1..).fold(card, add)
+    } else {
+        let ports = devices.map(|device| format!("-serial chardev:{device}"));
+        ports.collect::<Vec<_>>().join(" ")
     }
 }

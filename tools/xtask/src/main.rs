@@ -3,6 +3,7 @@
 //! The project's `cargo xtask` commands. `Documentation/testing.rst` describes them.
 
 mod adapter;
+mod arm64;
 mod bench;
 mod build;
 mod cache;

@@ -49,12 +49,20 @@ named! {
         Grafted = "grafted",
         /// The same, with our code built in.
         BuiltIn = "built-in",
+        /// Debian's source, built for arm64 with KUnit, KCSAN and little else.
+        Arm64 = "arm64",
+        /// The same without KCSAN, and with pages of 64 KiB.
+        Arm64With64k = "arm64-64k",
     }
 }
 
 impl Kernel {
     pub fn has_sanitizers(self) -> bool {
         self == Self::Debug || self.is_grafted()
+    }
+
+    pub fn is_arm64(self) -> bool {
+        matches!(self, Self::Arm64 | Self::Arm64With64k)
     }
 
     /// Whether our transport is part of the kernel, which then has no C one.

@@ -3,7 +3,7 @@
 //! `cargo xtask vm`: a shell or a script in a guest.
 
 use crate::{
-    build, cache, flags,
+    cache, flags,
     guests::{Fixture, Log},
     lab::Lab,
     machine::{Engine, Machine},
@@ -23,7 +23,8 @@ pub fn run(flags: &flags::Vm) -> Result<ExitCode> {
     let default = Machine::default();
     let machine = Machine {
         kernel: flags.kernel.unwrap_or(default.kernel),
-        cable: flags.cable || fixture.pair.is_mixed(),
+        server: flags.server,
+        cable: flags.cable || flags.server.is_some() || fixture.pair.is_mixed(),
         engine: Engine::from_flag(flags.kvm),
         cpus: flags.cpus.map_or(default.cpus, NonZeroU32::get),
         mebibytes: flags.memory.map_or(default.mebibytes, NonZeroU32::get),
@@ -33,13 +34,15 @@ pub fn run(flags: &flags::Vm) -> Result<ExitCode> {
         iommu: flags.iommu,
     };
 
+    machine.check()?;
+
     let root = Root::open()?;
-    let lab = Lab::new(&root, machine.kernel)?;
+    let lab = Lab::for_machine(&root, &machine)?;
     if fixture.pair.has_rust() {
         lab.add_rust()?;
     }
     for package in &flags.program {
-        build::program(&root, package)?;
+        lab.add_program(package)?;
     }
     let (command, seconds) = match script {
         Some(script) => {

@@ -59,6 +59,7 @@ impl Test {
             ("memory", Some(value)) => self.machine.mebibytes = value.parse()?,
             ("module", Some(value)) => self.fixture.pair = value.parse()?,
             ("program", Some(value)) => self.programs.push(value.into()),
+            ("server", Some(value)) => self.machine.server = Some(value.parse()?),
             ("timeout", Some(value)) => self.timeout = Duration::from_secs(value.parse()?),
             (_, Some(value)) if key.starts_with(|c: char| c.is_ascii_uppercase()) => {
                 self.fixture.variables.push(format!("{key}={value}"));
@@ -71,7 +72,7 @@ impl Test {
     /// Settles what depends on the whole declaration.
     fn finish(mut self, topic: &str, force: Option<Pair>) -> Self {
         let (machine, fixture) = (&mut self.machine, &mut self.fixture);
-        machine.cable |= fixture.pair.is_mixed();
+        machine.cable |= fixture.pair.is_mixed() || machine.server.is_some();
         fixture.pair = force.unwrap_or(fixture.pair);
         machine.cable |= fixture.pair.is_mixed();
         machine.adapter = fixture.device.is_adapter() || machine.is_common();
@@ -81,7 +82,9 @@ impl Test {
             "{topic}/{}/{}/{pair}/{device}",
             self.function, machine.kernel
         )];
-        if machine.cable && !pair.is_mixed() {
+        if let Some(kernel) = machine.server {
+            parts.push(format!("server={kernel}"));
+        } else if machine.cable && !pair.is_mixed() {
             parts.push("cable".into());
         }
         if machine.iommu {
@@ -143,6 +146,10 @@ pub fn parse(topic: &str, text: &str, force: Option<Pair>) -> Result<Vec<Test>> 
         }
     }
     ensure!(declarations.is_empty(), "no function follows the last `#@`");
+
+    for test in &tests {
+        test.machine.check().context(test.name.clone())?;
+    }
 
     // Forcing the modules makes some runs alike. Otherwise a repeated name is a mistake.
     let mut names = HashSet::new();
@@ -210,8 +217,18 @@ mod tests {
     }
 
     #[test]
+    fn a_server_with_its_own_kernel_is_a_second_guest() {
+        let tests = parse("t", "#@ server=ARM64-64K\nf() {", None).unwrap();
+        assert_eq!(tests[0].name, "t/f/stock/rust-rust/rxe/server=arm64-64k");
+        assert_eq!(tests[0].machine.roles().len(), 2);
+    }
+
+    #[test]
     fn mistakes_are_refused() {
         for text in [
+            "#@ kernel=arm64 device=erdma\nf() {",
+            "#@ server=previous\nf() {",
+            "#@ server=arm64 engine=kvm\nf() {",
             "#@ kernal=debug\nf() {",
             "#@\n\nf() {",
             "#@",

@@ -8,7 +8,7 @@ use super::{
     report::{ktap, Report, Verdict},
 };
 use crate::{
-    adapter, build, cache,
+    adapter, cache,
     guests::{Finished, Guests, Log},
     lab::Lab,
     machine::Engine,
@@ -34,16 +34,16 @@ fn needs(test: &Test) -> impl Iterator<Item = &str> {
     programs.chain(module).chain(driver)
 }
 
-/// Runs tests that share a kernel and are sorted by machine.
+/// Runs tests that share their kernels and are sorted by machine.
 pub fn run(root: &Root, tests: &[Test], verbose: bool, report: &mut Report) -> Result<()> {
-    let lab = Lab::new(root, tests[0].machine.kernel)?;
+    let lab = Lab::for_machine(root, &tests[0].machine)?;
 
     let mut built = BTreeMap::new();
     for need in tests.iter().flat_map(needs).collect::<BTreeSet<_>>() {
         let result = match need {
             MODULE => lab.add_rust(),
             bounce::DRIVER => bounce::add_driver(&lab, tests[0].machine.kernel),
-            package => build::program(root, package),
+            package => lab.add_program(package),
         };
         built.insert(
             need,

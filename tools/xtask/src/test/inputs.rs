@@ -25,6 +25,15 @@ use std::{
 const EVERYTHING: &str = "";
 const MODULE: [&str; 4] = ["Kbuild", "Makefile", "rust", "scripts"];
 const LAB: &str = "tools/testing/lab";
+const ARM64: [&str; 7] = [
+    "arm64-4k.config",
+    "arm64-64k.config",
+    "arm64-cc.sh",
+    "arm64-packages.txt",
+    "arm64-root.sh",
+    "arm64.config",
+    "arm64.sh",
+];
 const ADAPTER: &str = "tools/testing/adapter";
 const WORKSPACE: [&str; 3] = [".cargo", "Cargo.lock", "Cargo.toml"];
 
@@ -88,7 +97,8 @@ impl Part {
             Kernel::Debug => &["copy.sh", "grafted.sh", "stock.sh"],
             _ => &[],
         };
-        let unused = others.iter().chain(&["lint.sh"]);
+        let arm64: &[&str] = if kernel.is_arm64() { &[] } else { &ARM64 };
+        let unused = others.iter().chain(arm64).chain(&["lint.sh"]);
         Self {
             text: kernel.to_string(),
             paths: vec![LAB.into()],
@@ -171,6 +181,11 @@ impl Inputs {
             inputs.test = Part::all_but_the_module();
         } else if !test.fixture.pair.has_rust() && !test.machine.kernel.is_grafted() {
             inputs.module = Part::default();
+        }
+        if let Some(server) = test.machine.server {
+            // Only what makes neither kernel can be left out.
+            let unused = Part::kernel(server).except;
+            inputs.kernel.except.retain(|path| unused.contains(path));
         }
         if test.fixture.device.is_adapter() {
             inputs.test.paths.push(ADAPTER.into());
@@ -496,6 +511,12 @@ pub mod tests {
             (
                 guest("kernel=debug"),
                 "tools/testing/lab/debug.config",
+                "kernel",
+            ),
+            (guest(""), "tools/testing/lab/arm64.config", ""),
+            (
+                guest("server=arm64"),
+                "tools/testing/lab/arm64.config",
                 "kernel",
             ),
             (guest("kernel=previous"), &Sample::version_file(), ""),

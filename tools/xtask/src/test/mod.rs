@@ -60,7 +60,7 @@ pub fn run(flags: &flags::Test) -> Result<ExitCode> {
     checks.retain(|check| wanted(check.name));
     tests.retain(|test| wanted(&test.name));
     for test in &mut tests {
-        if test.machine.engine == Engine::Tcg {
+        if test.machine.engine == Engine::Tcg && !test.machine.has_arm64() {
             test.machine.engine = Engine::from_flag(flags.kvm);
         }
     }
@@ -94,7 +94,8 @@ pub fn run(flags: &flags::Test) -> Result<ExitCode> {
     for check in checks {
         check.run(&root, &mut report)?;
     }
-    for tests in tests.chunk_by(|a, b| a.machine.kernel == b.machine.kernel) {
+    let kernels = |test: &Test| (test.machine.kernel, test.machine.server);
+    for tests in tests.chunk_by(|a, b| kernels(a) == kernels(b)) {
         guest::run(&root, tests, flags.verbose, &mut report)?;
     }
     Ok(report.finish())

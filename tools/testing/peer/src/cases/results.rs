@@ -21,6 +21,7 @@ use crate::{
     outcome::{Context, Result, Stop},
     wire::MIN_HEADER,
 };
+use rustix::param::page_size;
 
 #[rustfmt::skip]
 pub const CASES: &[Case] = &[
@@ -263,25 +264,29 @@ fn empty_write_chunk_first(export: &Export, client: &mut Client) -> Result {
 }
 
 fn several_reads(export: &Export, client: &mut Client) -> Result {
+    let page = page_size();
     let ops = [
-        Read(0, 8189),
-        Read(16384, 4078),
+        Read(0, 2 * page - 3),
+        Read(16384, page - 18),
         Read(32768, 5003),
         GetHandle,
     ];
-    let shape = shape().write_chunk(&[8000, 189]).write_chunk(&[4096]);
+    let shape = shape()
+        .write_chunk(&[2 * page - 192, 189])
+        .write_chunk(&[page]);
     compound(export, client, &ops, &shape.write_chunk(&uneven(5003, 4)))
 }
 
 fn several_reads_one_empty(export: &Export, client: &mut Client) -> Result {
-    let shape = shape().write_chunk(&[8192]).write_chunk(&[4096, 4096]);
+    let page = page_size();
+    let shape = shape().write_chunk(&[2 * page]).write_chunk(&[4096, 4096]);
     compound(
         export,
         client,
         &[Read(PAST_EOF, 4096), Read(0, 5001)],
         &shape,
     )?;
-    let ops = [Read(0, 4077), Read(PAST_EOF, 4096), Read(8192, 5002)];
+    let ops = [Read(0, page - 19), Read(PAST_EOF, 4096), Read(8192, 5002)];
     compound(export, client, &ops, &shape.write_chunk(&[8192]))
 }
 
@@ -291,22 +296,24 @@ fn several_reads_one_fails(export: &Export, client: &mut Client) -> Result {
 }
 
 fn more_reads_than_chunks(export: &Export, client: &mut Client) -> Result {
+    let len = page_size() - 2;
     compound(
         export,
         client,
-        &[Read(0, 4094), Read(8192, 1001)],
-        &shape().write_chunk(&[4094]),
+        &[Read(0, len), Read(8192, 1001)],
+        &shape().write_chunk(&[len]),
     )
 }
 
 /// 8 chunks of 8 segments.
 fn most_write_chunks(export: &Export, client: &mut Client) -> Result {
+    let room = page_size() - 16;
     let ops: Vec<_> = (0..8)
-        .map(|index| Read(index * 4096, 4077 + index % 4))
+        .map(|index| Read(index * 4096, room - 3 + index % 4))
         .collect();
     let shape = ops
         .iter()
-        .fold(shape(), |shape, _| shape.write_chunk(&uneven(4080, 8)));
+        .fold(shape(), |shape, _| shape.write_chunk(&uneven(room, 8)));
     compound(export, client, &ops, &shape)
 }
 
