@@ -5,7 +5,7 @@
 pub mod sync;
 
 pub mod prelude {
-    pub use pin_init::{pin_data, pin_init, PinInit};
+    pub use pinned_init::{pin_data, pin_init, PinInit};
 }
 
 pub mod processor {

@@ -9,7 +9,7 @@ use loom::{
     cell::UnsafeCell,
     sync::{Condvar, Mutex},
 };
-use pin_init::PinInit;
+use pinned_init::PinInit;
 
 /// `struct completion`, of which only `complete_all` is used.
 #[derive(Default)]
