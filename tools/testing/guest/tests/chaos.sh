@@ -287,7 +287,7 @@ set_up_chaos() {
 	# The server may use the chunks of a Call whose process has been killed.
 	! uses_adapter || adapter expect remote-key
 	modprobe -a rpcrdma nfsv3 nfsv4
-	[[ ! ${CREDITS-} ]] || override /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
+	[[ ! ${CREDITS-} ]] || put /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
 	add_address $ADDRESS
 	start_nfsd
 	# These share their connections, but each has its own statistics.

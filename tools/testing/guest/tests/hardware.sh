@@ -78,6 +78,8 @@ long_silence() {
 	adapter silence
 	while_loaded has_counted timeouts $((timeouts + 1))
 	adapter mend
+	# If only the server has given up, its notice was lost. The client finds out by sending.
+	stat -f "$MNT" >/dev/null
 	while_loaded has_connected $((connections + 1))
 	await_progress
 }

@@ -37,8 +37,10 @@ gathered_call_waits_for_its_send() {
 	local writer waits=yes
 
 	random_file /tmp/data $((12 * 4096))
+	# Opening the file makes Calls that would wait too.
+	exec 6<>"$MNT/file"
 	adapter hold
-	dd if=/tmp/data of="$MNT/file" bs=4k oflag=direct conv=notrunc status=none &
+	dd if=/tmp/data bs=4k oflag=direct status=none >&6 &
 	writer=$!
 	sleep 3
 	kill -0 "$writer" || waits=no

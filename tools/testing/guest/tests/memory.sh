@@ -87,6 +87,8 @@ has_few_regions() {
 }
 
 regions_outlast_a_pause_but_not_a_shortage() {
+	# Memory counts as short for 5 s after the previous case.
+	sleep 6
 	KIB=16 burst 32 192.0.2.11
 	trickle 6 192.0.2.11
 	assert_fails has_few_regions
@@ -97,6 +99,7 @@ regions_outlast_a_pause_but_not_a_shortage() {
 
 regions_return_in_the_end() {
 	KIB=16 burst 32 192.0.2.11
+	assert_fails has_few_regions
 	trickle 65 192.0.2.11
 	has_few_regions
 }

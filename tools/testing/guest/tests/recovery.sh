@@ -78,12 +78,14 @@ busy_server() {
 freeze_nfsd() {
 	rpc.nfsd 1
 	fsfreeze --freeze "$EXPORT"
+	trap 'fsfreeze --unfreeze "$EXPORT"' EXIT
 	touch "$MNT/frozen" &
 	frozen=$!
 	sleep 1
 }
 
 thaw_nfsd() {
+	trap - EXIT
 	fsfreeze --unfreeze "$EXPORT"
 	wait "$frozen"
 }
@@ -131,8 +133,9 @@ killing_a_small_call_keeps_the_connection() {
 	local before
 
 	before=$(xprt_stat connect_count)
-	ln -s target "$EXPORT/link"
 	test -L "$MNT/link"
+	# The clock races ahead while the host reads a program for the first time.
+	readlink "$EXPORT/link"
 	freeze_nfsd
 	assert_fails timeout -s KILL 1 readlink "$MNT/link"
 	sleep 2
@@ -145,6 +148,9 @@ killing_a_small_call_keeps_the_connection() {
 #@ engine=icount ktap
 frozen_server() {
 	use_ext4
+	# The directory never changes, so the client looks each name up only once.
+	touch "$EXPORT/frozen"
+	ln -s target "$EXPORT/link"
 	add_address 192.0.2.9
 	serve_and_mount 3 timeo=6000,actimeo=600
 	mount_nfs 3 "" /tmp/other 192.0.2.9
