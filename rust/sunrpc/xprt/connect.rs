@@ -145,9 +145,10 @@ pub(super) unsafe fn run_connector<T: Transport>(raw: *mut rpc_xprt, delay: Dura
 impl Link {
     /// Has [`Transport::advance`] called within `delay`.
     pub(crate) fn advance_within(&self, delay: Duration) {
-        // SAFETY: The transport is live, and the function was chosen for its type.
-        self.tether
-            .with(|raw| unsafe { (self.run_connector)(raw, delay) });
+        self.tether.with(|raw| {
+            // SAFETY: The transport is live, and the function was chosen for its type.
+            unsafe { (self.run_connector)(raw, delay) }
+        });
     }
 
     /// Wakes the RPCs that wait for a connection, unless there is one. With `EAGAIN` they ask

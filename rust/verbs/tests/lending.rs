@@ -26,7 +26,7 @@ mod suite {
             let refusals = adapter::REFUSALS.load(Relaxed);
             let (client, server) = connect()?;
             let short = [(0, 1), (PAGE - 1, 2), (0, PAGE), (1, 2 * PAGE - 1)];
-            for (start, len) in short.into_iter().chain([(1001, 34 * PAGE + 739)]) {
+            for (start, len) in Iterator::chain(short.into_iter(), [(1001, 34 * PAGE + 739)]) {
                 let buffers = buffers(start, len)?;
                 echo((&client, &server), &buffers)?;
                 for buffer in &buffers {

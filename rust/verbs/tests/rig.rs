@@ -40,7 +40,7 @@ pub(super) const SHAPE: Shape = Shape {
     send_size: 5000,
     transfer_size: 256 * PAGE,
     transfers: 16,
-    write_budget: 256 * PAGE,
+    write_budget: 256 * PAGE as usize,
     loans: 2,
     region_pages: 32,
     reserved_regions: 1,

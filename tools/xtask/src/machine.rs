@@ -209,9 +209,7 @@ impl Machine {
         add(&format!(
             "-chardev socket,id=console,path={run}/{role}.console,mux=on"
         ));
-        add(&format!(
-            "-chardev socket,id=agent,path={run}/{role}.agent"
-        ));
+        add(&format!("-chardev socket,id=agent,path={run}/{role}.agent"));
         if role == Role::Both {
             add("-chardev null,id=link");
         } else {

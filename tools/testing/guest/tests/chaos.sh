@@ -131,10 +131,10 @@ mount_and_unmount() {
 
 # Each new name makes the next listing a READDIR, whose Reply needs a chunk.
 list_for_ever() {
-	local index=0
+	local index
 
-	while :; do
-		: >"$MNT/names/$BASHPID.$((index++))" || :
+	for ((index = 0; ; index++)); do
+		: >"$MNT/names/$BASHPID.$index" || :
 		: "$MNT"/names/*
 	done
 }
@@ -229,14 +229,17 @@ repeat() {
 	done
 }
 
+# with_seed SEED COMMAND...
+with_seed() {
+	RANDOM=$1
+	"${@:2}"
+}
+
 # spawn COMMAND...: run a command in the background, with random numbers that follow from the seed.
 spawn() {
 	local next=$RANDOM
 
-	{
-		RANDOM=$next
-		"$@"
-	} &
+	with_seed "$next" "$@" &
 }
 
 # shuffle ARRAY
