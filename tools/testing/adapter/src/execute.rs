@@ -133,7 +133,10 @@ impl Adapter {
                     Protocol::Roce => Access::LocalWrite,
                 };
                 self.store(id, *sink, access, &bytes)?;
-                if let (Some(key), false) = (*invalidate, self.is_cut(id)) {
+                if let (Some(named), false) = (*invalidate, self.is_cut(id)) {
+                    // ib_core's `rdma_rw` names the sink's region by its previous key, which
+                    // differs in the lowest byte. Real devices must therefore ignore that byte.
+                    let key = named & !0xff | sink.key & 0xff;
                     self.functions[id.function]
                         .objects
                         .regions

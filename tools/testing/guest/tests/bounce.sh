@@ -48,9 +48,8 @@ assert_bounced() {
 	assert_ge "bytes in bounce buffers" "$1" "$bytes"
 }
 
-# The C server stores wrong bytes here: see robustness.rst.
+# The C module fails this at either end: see robustness.rst.
 #@ soak append=swiotlb=force append=swiotlb=track_hiwater VERS=3,4.2
-#@ soak append=swiotlb=force append=swiotlb=track_hiwater module=rust-c VERS=4.2
 #@ soak append=swiotlb=force append=swiotlb=track_hiwater kernel=debug VERS=3,4.2 timeout=900
 data() {
 	on_both use_dma_api

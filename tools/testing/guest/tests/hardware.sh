@@ -133,15 +133,26 @@ orders() {
 }
 
 # The card goes without warning. Its driver waits 15 s for an answer to a command.
+#
+# ib_core warns that it cannot drain the queues, whichever module asks. So warnings are kept from
+# the console, where they would fail the test, and checked here.
 #@ soak device=erdma
 unplugged() {
 	serve_and_mount 4.2
 	start_load
+	dmesg --clear
+	# The end of a test is announced on the console, before anything deferred is run.
+	levels=$(</proc/sys/kernel/printk)
+	trap 'put /proc/sys/kernel/printk "$levels"' EXIT
+	put /proc/sys/kernel/printk 1
 	adapter unplug
 	remove_adapter
 	restore_adapter
 	while_loaded has_connected 2
 	stop_load
+	dmesg >/tmp/log
+	assert_eq "other warnings" "" \
+		"$(grep -E 'WARNING:|BUG:|INFO:' /tmp/log | grep -v ' at __ib_drain_[sr]q+' || :)"
 }
 
 # Nothing in RPC-over-RDMA notices a changed byte of data, so this shows that the load does.
@@ -156,21 +167,26 @@ corruption_is_seen() {
 	assert_no_reconnect
 }
 
-#@ soak device=erdma
-integrity_repairs_corruption() {
-	local operation count=0
-
+# Under krb5i, sunrpc sends a damaged Call again, and fails an RPC whose Reply is damaged.
+#@ soak device=erdma module=rust,c
+integrity_notices_corruption() {
 	configure_realm
 	start_kdc
 	start_gssd
 	mount_nfs 3 sec=krb5i "$MNT" server
-	start_load
-	for operation in write read write read; do
-		adapter inject corrupt on=$operation offset=1000
-		while_loaded has_counted corrupt $((++count))
-		await_progress
-	done
-	stop_load
+	random_file /tmp/data 65536
+	touch "$MNT/file"
+
+	adapter inject corrupt on=read offset=1000
+	dd if=/tmp/data of="$MNT/file" bs=64k oflag=direct conv=notrunc status=none
+	assert_eq "corrupted bytes" 1 "$(adapter count corrupt)"
+	cmp /tmp/data "$EXPORT/file"
+
+	exec 6<"$MNT/file"
+	adapter inject corrupt on=write offset=1000
+	assert_fails dd bs=64k count=1 iflag=direct of=/dev/null <&6 2>/tmp/error
+	grep "Input/output error" /tmp/error
+	dd if="$MNT/file" bs=64k iflag=direct status=none | cmp - /tmp/data
 }
 
 # Byte 28 of a READ's header begins the key of its Write chunk, which the server then misuses.
