@@ -17,7 +17,9 @@ suites() {
 	defer select_suites none
 	select_suites "${SUITES}_*"
 	modprobe rpcrdma
-	cat /sys/kernel/debug/kunit/"$SUITES"_*/results
+	cat /sys/kernel/debug/kunit/"$SUITES"_*/results | tee /tmp/results
+	# A suite that has not run is "ok" too, but has no line for any case.
+	grep -qE '^ +(not )?ok ' /tmp/results || fail "no case has run"
 }
 
 #@ kernel=built-in ktap soak timeout=900
