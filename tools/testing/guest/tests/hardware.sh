@@ -223,14 +223,16 @@ many_faults() {
 	serve_and_mount 3 nconnect=4
 	start_load --bssplit=512/20:4k/30:9k/25:64k/24:1m/1
 	adapter timeout 1
-	adapter inject fail-request every=20 times=all
-	adapter inject cut every=20 times=all
-	adapter inject fail-command every=100 times=all
 	until has_counted faults "$FAULTS"; do
-		kill -0 "$load" || fail "the load has failed"
-		sleep $((FAULTS > 1000 ? 10 : 1))
+		adapter inject fail-request every=20 times=all
+		adapter inject cut every=20 times=all
+		adapter inject fail-command every=100 times=all
+		sleep $((FAULTS > 1000 ? 10 : 4))
+		# The largest WRITEs take hundreds of requests, so they get through only in a pause.
+		adapter mend
+		await_progress
+		echo "$SECONDS s: $(adapter count faults) faults"
 	done
-	adapter mend
 	stop_load
 	for fault in fail-request cut fail-command; do
 		echo "$fault: $(adapter count $fault)"
