@@ -169,10 +169,11 @@ kill_process() {
 offline_processor() {
 	local cpu=$((RANDOM % (processors - 1) + 1))
 
-	put "$CPUS/cpu$cpu/online" 0
+	# The kernel refuses both steps while it binds a PCI driver.
+	retry "$PATIENCE" put "$CPUS/cpu$cpu/online" 0
 	assert_eq "offline processors" "$cpu" "$(<$CPUS/offline)"
 	pause $((RANDOM % 300))
-	put "$CPUS/cpu$cpu/online" 1
+	retry "$PATIENCE" put "$CPUS/cpu$cpu/online" 1
 	happened offline_processor "$cpu"
 	pause 2000
 }
