@@ -294,9 +294,10 @@ set_up_chaos() {
 	[[ ! ${CREDITS-} ]] || put /proc/sys/sunrpc/svc_rdma/max_requests "$CREDITS"
 	add_address $ADDRESS
 	start_nfsd
-	# These share their connections, but each has its own statistics.
+	# These share their connections, but each has its own statistics. A server that loses its
+	# address cannot say goodbye, so a client with nothing to send finds out only by a timeout.
 	for name in "$MNT" "${LOADS[@]/#//tmp/}"; do
-		mount_nfs "$VERS" nconnect=$NCONNECT,nosharecache "$name" $ADDRESS
+		mount_nfs "$VERS" nconnect=$NCONNECT,nosharecache,timeo=$((PATIENCE * 2)) "$name" $ADDRESS
 	done
 	assert_module
 	assert_eq transports $NCONNECT "$(xprt_stat port | wc -l)"
