@@ -313,7 +313,7 @@ set_up_chaos() {
 #@ engine=parallel cpus=2 append=maxcpus=1 device=erdma VERS=4.2 DURATION=30 timeout=600
 #@ soak engine=parallel cpus=4 append=maxcpus=1 append=preempt=full device=erdma,siw VERS=4.2 DURATION=300 timeout=900
 #@ soak engine=parallel cpus=4 append=maxcpus=1 append=preempt=full device=erdma,siw VERS=3 CREDITS=4 DURATION=300 timeout=900
-#@ soak engine=parallel cpus=4 append=maxcpus=1 append=preempt=full kernel=debug device=erdma,siw VERS=4.2 DURATION=300 PATIENCE=400 timeout=3600
+#@ soak engine=parallel cpus=4 append=maxcpus=1 append=preempt=full kernel=debug device=erdma,siw VERS=4.2 DURATION=600 PATIENCE=400 timeout=3600
 chaos() {
 	local -A workers
 	local PATIENCE=${PATIENCE-60}
