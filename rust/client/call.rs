@@ -5,6 +5,9 @@
 //! The RPC keeps its buffers. What does not travel inline is registered, and the connection holds
 //! references to those pages until the Call is fenced.
 //!
+//! A Call with a payload is built by its own thread if it can be, before sunrpc's lock for sending
+//! is taken. Any other is built when it is sent.
+//!
 //! Nothing here waits for memory, since the Call may be what frees some. If memory is short, sunrpc
 //! tries again after a pause. A Call that no legal message can carry ends in `EIO`, and any other
 //! failure ends the connection.
@@ -32,21 +35,65 @@ use crate::{
     transport::{page_pool, FinishedChain, SendChain},
 };
 
+/// What is to become of a Call's chain.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// The Call has been admitted, so it is posted.
+    Send,
+    /// It is kept until the Call is sent.
+    Prepare,
+}
+
+/// Builds a Call in advance. If that fails, [`send`] tries again and deals with the failure.
+pub(super) fn prepare(qp: &QpGuard<'_>, established: &Established, request: &Rqst<'_>) {
+    if qp.prepared_calls() > 0 {
+        // It may have been encoded before.
+        qp.discard_prepared(request.xid());
+    }
+    // So the credits limit how much is mapped. Without one the Call has to wait anyway.
+    let (has_credit, busy) = established.requester.outlook(qp.prepared_calls());
+    if has_credit {
+        let _ = build(qp, established, request, busy, Purpose::Prepare);
+    }
+}
+
 pub(super) fn send(qp: &QpGuard<'_>, established: &Established, request: &Rqst<'_>) -> Result {
-    let (xid, negotiated) = (request.xid(), established.negotiated);
+    let xid = request.xid();
     // Even if its Reply has just come, the first Call may not be complete yet. A second would then
     // expose the same memory, and the first one's fence would be taken for its own.
     if request.is_repeated() {
         return Err(established.requester.reconnect(qp));
     }
     let busy = established.requester.admit(qp, xid)?;
+    if qp.prepared_calls() > 0 {
+        // Without a payload, a chain could only be from an earlier encoding.
+        if let Some((chain, chunks)) = qp.take_prepared(xid).filter(|_| request.has_payload()) {
+            return post(qp, established, xid, chain, &chunks, None);
+        }
+    }
+    build(qp, established, request, busy, Purpose::Send)
+}
 
+/// `busy` says whether other Calls are open.
+fn build(
+    qp: &QpGuard<'_>,
+    established: &Established,
+    request: &Rqst<'_>,
+    busy: bool,
+    purpose: Purpose,
+) -> Result {
+    let (xid, negotiated) = (request.xid(), established.negotiated);
     let (call, reply) = (request.message()?, request.reply()?);
     let (argument, result) = request.eligible();
-    let spare = may_outgrow(reply.layout(), request.is_read()).then(|| spacious_reply(qp));
-    let (reply_route, spare) = match spare.flatten() {
-        Some(pages) => (ReplyRoute::ReplyChunk, Some(pages)),
-        None => (ReplyRoute::choose(reply.layout(), result, negotiated), None),
+    let spare = match (may_outgrow(reply.layout(), request.is_read()), purpose) {
+        (false, _) => None,
+        (true, Purpose::Send) => spacious_reply(qp),
+        // A prepared Call keeps no pages of ours.
+        (true, Purpose::Prepare) => return Ok(()),
+    };
+    let reply_route = match spare {
+        Some(_) => ReplyRoute::ReplyChunk,
+        None => ReplyRoute::choose(reply.layout(), result, negotiated),
     };
     let credits = established.requester.ceiling();
     let sender = Sender {
@@ -54,12 +101,30 @@ pub(super) fn send(qp: &QpGuard<'_>, established: &Established, request: &Rqst<'
         established,
         xid,
         busy,
+        purpose,
         call: &call,
     };
     match &Inline::plain(xid, credits, &call, negotiated.send) {
         Ok(inline) if reply_route == ReplyRoute::Inline => sender.plain(inline),
         _ => sender.with_chunks(argument, &reply, reply_route, spare),
     }
+}
+
+/// Opens the Call `xid`, which has been admitted, and posts its chain.
+#[inline(never)]
+fn post(
+    qp: &QpGuard<'_>,
+    established: &Established,
+    xid: Xid,
+    chain: FinishedChain<'_, ClientConn>,
+    chunks: &Chunks,
+    reply_pages: Option<Item<PageArray>>,
+) -> Result {
+    let record = qp.record();
+    (established.requester).post(xid, chain, *chunks, reply_pages, |open| {
+        record.set(Stat::CreditsInUse, open);
+        record.note(Event::Call, xid)
+    })
 }
 
 /// Pages of our own for a Reply that may outgrow its buffer.
@@ -73,13 +138,14 @@ fn spacious_reply(qp: &QpGuard<'_>) -> Option<Item<PageArray>> {
     Some(pages)
 }
 
-/// A Call that has been admitted.
+/// A Call whose chain is being built.
 struct Sender<'a> {
     qp: &'a QpGuard<'a>,
     established: &'a Established,
     xid: Xid,
     /// Whether other Calls are open.
     busy: bool,
+    purpose: Purpose,
     call: &'a XdrBuf<'a, Readable>,
 }
 
@@ -88,7 +154,7 @@ impl<'a> Sender<'a> {
         let chain = self.qp.send_chain(self.xid, AllocMode::NoWait)?;
         let chain = self.finish(chain, inline)?;
         self.trace(inline.header_size(), CallRoute::Inline, ReplyRoute::Inline);
-        self.post(chain, Chunks::NONE, None)
+        self.pass_on(chain, &Chunks::NONE, None)
     }
 
     /// `eligible` says that the pages of the Call may travel in a chunk of their own. If there are
@@ -125,7 +191,7 @@ impl<'a> Sender<'a> {
             offer: header.offer(),
             exposes_caller: exposed.len > 0 || spare.is_none() && reply_route != ReplyRoute::Inline,
         };
-        self.post(chain, chunks, spare)
+        self.pass_on(chain, &chunks, spare)
     }
 
     fn finish(
@@ -139,20 +205,25 @@ impl<'a> Sender<'a> {
         Ok(chain)
     }
 
-    #[inline(always)]
-    fn post(
+    #[inline]
+    fn pass_on(
         &self,
         chain: FinishedChain<'_, ClientConn>,
-        chunks: Chunks,
+        chunks: &Chunks,
         reply_pages: Option<Item<PageArray>>,
     ) -> Result {
-        let record = self.qp.record();
-        self.established
-            .requester
-            .post(self.xid, chain, chunks, reply_pages, |open| {
-                record.set(Stat::CreditsInUse, open);
-                record.note(Event::Call, self.xid)
-            })
+        if let Purpose::Send = self.purpose {
+            return post(
+                self.qp,
+                self.established,
+                self.xid,
+                chain,
+                chunks,
+                reply_pages,
+            );
+        }
+        chain.keep_prepared(chunks);
+        Ok(())
     }
 
     fn trace(&self, header: u32, route: CallRoute, reply: ReplyRoute) {

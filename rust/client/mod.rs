@@ -133,6 +133,14 @@ impl xprt::Transport for Client {
         connect::advance(self, net);
     }
 
+    fn prepare(&self, request: &Rqst<'_>) {
+        if let Some(qp) = self.connection().as_deref().and_then(Connection::qp) {
+            if let Some(established) = qp.handler().established.as_ref() {
+                call::prepare(&qp, established, request);
+            }
+        }
+    }
+
     fn send(&self, request: &Rqst<'_>) -> Result {
         let connection = self.connection();
         let qp = connection.as_ref().and_then(|connection| connection.qp());
@@ -143,21 +151,26 @@ impl xprt::Transport for Client {
             self.xprt.disconnect();
             return Err(ENOTCONN);
         };
-        let sent = match request.is_callback_reply() {
+        let send = || match request.is_callback_reply() {
             true => callback::reply(qp, established, request),
             false => callback::add_receives(self, qp, AllocMode::NoWait)
                 .and_then(|()| call::send(qp, established, request)),
         };
-        match sent {
-            Ok(()) | Err(EAGAIN | ENOTCONN) => sent,
-            Err(error) => call::failed(qp, request, error),
+        loop {
+            match send() {
+                sent @ (Ok(()) | Err(EAGAIN | ENOTCONN)) => return sent,
+                // The RPCs behind this one are prepared once and then wait, so this ends.
+                Err(ENOMEM) if qp.discard_all_prepared() => {}
+                Err(error) => return call::failed(qp, request, error),
+            }
         }
     }
 
     fn cancel(&self, xid: Xid) {
-        let Some(connection) = self.connection() else {
+        let Some(mut connection) = self.connection() else {
             return;
         };
+        connection.cancel_prepared(xid);
         if let Some(established) = connection.handler().established.as_ref() {
             established.requester.cancel(&connection, xid);
         }

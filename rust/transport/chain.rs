@@ -60,7 +60,7 @@ struct Builder<'a, H: Handler> {
 impl<'a, H: Handler> Builder<'a, H> {
     #[inline(always)]
     fn new(qp: &'a QpGuard<'a, H>, xid: Xid, mode: AllocMode) -> Result<Self> {
-        let (mut ctxt, signal_is_due) = qp.queues().sends.get_ctxt(qp.record(), mode)?;
+        let (mut ctxt, signal_is_due) = qp.queues().sends.get_ctxt(qp, mode)?;
         ctxt.data.xid = xid;
         Ok(Self {
             qp,
@@ -236,6 +236,24 @@ pub(crate) struct FinishedChain<'a, H: Handler>(Builder<'a, H>);
 impl<'a, H: Handler> FinishedChain<'a, H> {
     pub(super) fn qp(&self) -> &'a QpGuard<'a, H> {
         self.0.qp
+    }
+
+    /// Turns the chain into a value that borrows nothing, for [`Self::attach`].
+    pub(super) fn detach(mut self) -> Option<Ctxt<H>> {
+        let mut ctxt = self.0.ctxt.take()?;
+        ctxt.data.slot = self.0.slot.take();
+        Some(ctxt)
+    }
+
+    pub(super) fn attach(qp: &'a QpGuard<'a, H>, mut ctxt: Ctxt<H>) -> Self {
+        Self(Builder {
+            qp,
+            xid: ctxt.data.xid,
+            mode: AllocMode::NoWait,
+            slot: ctxt.data.slot.take(),
+            ctxt: Some(ctxt),
+            signal_is_due: false,
+        })
     }
 
     /// The bytes that the device is to write or gather in place.

@@ -23,6 +23,7 @@ mod listener;
 mod liveness;
 mod mr_pool;
 pub(crate) mod page_pool;
+mod prepared;
 mod queues;
 pub(crate) mod requester;
 mod send;

@@ -11,6 +11,7 @@ use super::{
     fence::{self, RegisteredCalls},
     liveness::Liveness,
     mr_pool::MrPool,
+    prepared::PreparedCalls,
     send::{ChainData, Sender},
     ConnRef, Connection, Handler, PostedSend, QpConfig, SendChain,
 };
@@ -40,6 +41,8 @@ pub(super) struct Queues<H: Handler> {
     pub(super) mrs: MrPool,
     #[pin]
     pub(super) registered: RegisteredCalls,
+    #[pin]
+    pub(super) prepared: PreparedCalls<H>,
 }
 
 impl<H: Handler> Queues<H> {
@@ -54,11 +57,13 @@ impl<H: Handler> Queues<H> {
         let (record, connection) = (connection.record(), connection.clone());
         recv_queue.reserve()?;
         let registered = RegisteredCalls::new(config.registered_calls)?;
+        let prepared = PreparedCalls::new(config.registered_calls)?;
         let queues = pin_init!(Self {
             sends <- Sender::new(qp.clone(), &config, send_queue),
             receives <- new_spinlock!(recv_queue),
             mrs <- MrPool::new(qp.clone(), &config),
             registered <- registered,
+            prepared <- prepared,
             connection,
             qp,
             config,
@@ -76,12 +81,13 @@ impl<H: Handler> Queues<H> {
         self.receives.lock().stop();
     }
 
-    /// Takes every MR that is not in a chain. Dropping the result destroys them, and sleeps.
+    /// Takes every MR that is not in a posted chain. Dropping the result destroys them, and sleeps.
     pub(super) fn take_mrs(&self) -> impl Sized + use<H> {
         (
             self.mrs.take_all(),
             self.registered.take_all(),
             self.sends.take_completed(),
+            self.prepared.take_all(),
         )
     }
 }

@@ -135,6 +135,13 @@ impl Requester {
         }
     }
 
+    /// Whether a credit would be left for a Call after `waiting` others, and whether any is ahead.
+    pub(crate) fn outlook(&self, waiting: u32) -> (bool, bool) {
+        let calls = self.calls.lock();
+        let ahead = calls.table.open().saturating_add(waiting);
+        (ahead < calls.table.granted(), ahead > 0)
+    }
+
     /// Makes sure that the Call `xid` has a credit, and its Reply a Receive.
     ///
     /// Returns whether other Calls are open, or else the error for sunrpc.

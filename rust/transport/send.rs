@@ -10,9 +10,10 @@
 
 use super::{
     completion,
+    fence::Slot,
     free_list::FreeList,
     shrinker::{self, Reclaimable},
-    Connection, Handler, QpConfig,
+    Connection, Handler, QpConfig, QpGuard,
 };
 use crate::{
     compat::prelude::*,
@@ -21,7 +22,7 @@ use crate::{
         alloc::AllocMode,
         queue::{Item, Queue},
     },
-    protocol::xdr::Xid,
+    protocol::{requester::Chunks, xdr::Xid},
     rdma::{Mr, QpHandle, RecvCtxt, SendCompletion, SendCtxt, SendQueue, WcError},
 };
 use core::time::Duration;
@@ -53,6 +54,9 @@ pub(super) struct ChainData<H: Handler> {
     /// When a chain with data to write was submitted, for the record.
     pub(super) timed_from: Option<Age>,
     pub(super) on_completion: Option<OnCompletion<H>>,
+    /// While it is a prepared Call: the slot for its MRs, and what they are to the requester.
+    pub(super) slot: Option<Slot>,
+    pub(super) chunks: Chunks,
 }
 
 pub(super) type Ctxt<H> = Item<SendCtxt<ChainData<H>>>;
@@ -118,6 +122,8 @@ impl<H: Handler> Sender<H> {
             xid: Xid::default(),
             timed_from: None,
             on_completion: None,
+            slot: None,
+            chunks: Chunks::NONE,
         };
         let ctxt = Item::new(SendCtxt::new(&self.qp, self.send_size, data, mode)?, mode)?;
         record.add(Stat::Memory, self.send_size);
@@ -128,19 +134,21 @@ impl<H: Handler> Sender<H> {
 
     /// An empty context. Also says whether the next chain is due to be signalled anyway.
     #[inline]
-    pub(super) fn get_ctxt(&self, record: &Record, mode: AllocMode) -> Result<(Ctxt<H>, bool)> {
+    pub(super) fn get_ctxt(&self, qp: &QpGuard<'_, H>, mode: AllocMode) -> Result<(Ctxt<H>, bool)> {
         let mut state = self.state.lock();
         let spare = (state.free.len() > RESERVE).then(|| state.free.take());
         let due = state.queue.signal_is_due();
         drop(state);
-        let ctxt = (spare.flatten()).map_or_else(|| self.create_or_borrow(record, mode), Ok)?;
+        let ctxt = (spare.flatten()).map_or_else(|| self.create_or_borrow(qp, mode), Ok)?;
         Ok((ctxt, due))
     }
 
     #[cold]
-    fn create_or_borrow(&self, record: &Record, mode: AllocMode) -> Result<Ctxt<H>> {
-        self.create_ctxt(record, mode).or_else(|error| {
-            let mut ctxt = self.state.lock().free.take().ok_or(error)?;
+    fn create_or_borrow(&self, qp: &QpGuard<'_, H>, mode: AllocMode) -> Result<Ctxt<H>> {
+        self.create_ctxt(qp.record(), mode).or_else(|error| {
+            let borrow = || self.state.lock().free.take();
+            let reclaim = || qp.discard_all_prepared().then(borrow)?;
+            let mut ctxt = borrow().or_else(reclaim).ok_or(error)?;
             ctxt.signal();
             Ok(ctxt)
         })

@@ -52,6 +52,10 @@ pub(crate) trait Transport: Sized + Send + Sync + 'static {
     /// Works on a connection after [`XprtHandle::advance_within`]. It never runs twice at once.
     fn advance(&self, _net: &Namespace) {}
 
+    /// A Call that [has a payload](Rqst::has_payload) has been encoded for its first transmission,
+    /// perhaps once more. This runs in the thread of its RPC, beside any other method.
+    fn prepare(&self, _request: &Rqst<'_>) {}
+
     /// Sends one message; never two at once.
     ///
     /// `EAGAIN` follows [`XprtHandle::wait_for_room`], `ENOBUFS` is tried again after a pause, and

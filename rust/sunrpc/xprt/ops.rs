@@ -30,6 +30,7 @@ impl<T: Transport> Table<T> {
         get_srcaddr: Some(address::get_srcaddr::<T>),
         buf_alloc: Some(buffers::buf_alloc::<T>),
         buf_free: Some(buffers::buf_free::<T>),
+        prepare_request: Some(rqst::prepare_request::<T>),
         send_request: Some(rqst::send_request::<T>),
         wait_for_reply_request: Some(bindings::xprt_wait_for_reply_request_def),
         timer: Some(timer::<T>),

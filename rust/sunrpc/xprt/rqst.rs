@@ -13,11 +13,17 @@ use crate::{
 use core::marker::PhantomData;
 use kernel::sync::atomic::{Atomic, Full, Relaxed};
 
+/// The least payload that is worth preparing: of a Call, which may be copied, and of a Reply, which
+/// costs the sender nothing if it comes inline.
+const CALL_PAYLOAD: u32 = 2048;
+const REPLY_PAYLOAD: u32 = 8192;
+
 /// A Call, or the Reply to a callback.
 ///
 /// # Invariants
 ///
-/// The request is pinned during `'a`, so its task can neither encode it again nor end.
+/// The request is pinned during `'a`, so its task can neither encode it again nor end. It counts as
+/// pinned too if it has never been sent, and its task is the caller.
 pub(crate) struct Rqst<'a>(*mut rpc_rqst, PhantomData<&'a ()>);
 
 impl Rqst<'_> {
@@ -35,6 +41,14 @@ impl Rqst<'_> {
     pub(crate) fn is_repeated(&self) -> bool {
         // SAFETY: The request is pinned.
         unsafe { is_of_this_connection(self.0) }
+    }
+
+    /// Whether it is a Call that has much to map or copy, for itself or for its Reply.
+    pub(crate) fn has_payload(&self) -> bool {
+        // SAFETY: The request is pinned.
+        let (call, reply) =
+            unsafe { ((*self.0).rq_snd_buf.page_len, (*self.0).rq_rcv_buf.page_len) };
+        (call >= CALL_PAYLOAD || reply >= REPLY_PAYLOAD) && !self.is_callback_reply()
     }
 
     /// What is to be sent.
@@ -110,6 +124,29 @@ pub(super) unsafe fn fail(request: *mut rpc_rqst) {
     let status = unsafe { Atomic::<i32>::from_ptr(&raw mut (*(*request).rq_task).tk_rpc_status) };
     // An earlier error stands.
     let _ = status.cmpxchg(0, EIO.to_errno(), Full);
+}
+
+/// sunrpc calls this after each encoding: first for the Reply's buffer, and then for the Call's.
+///
+/// # Safety
+///
+/// Only for the operations of a transport made for a `T`.
+pub(super) unsafe extern "C" fn prepare_request<T: Transport>(
+    raw: *mut rpc_rqst,
+    buffer: *mut bindings::xdr_buf,
+) -> c_int {
+    // A Call that has been sent is left alone, since its Reply could be delivered at any moment.
+    // SAFETY: The caller is the request's task, and has not queued it for sending yet.
+    if unsafe { buffer == &raw mut (*raw).rq_snd_buf && (*raw).rq_ntrans == 0 } {
+        let request = Rqst(raw, PhantomData);
+        if request.has_payload() {
+            // SAFETY: A request holds its transport.
+            unsafe { inner::<T>((*raw).rq_xprt) }
+                .transport
+                .prepare(&request);
+        }
+    }
+    0
 }
 
 /// # Safety

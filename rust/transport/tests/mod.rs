@@ -8,6 +8,7 @@
 mod connecting;
 mod data;
 mod faults;
+mod prepared;
 mod registration;
 mod rig;
 mod sending;

@@ -61,6 +61,23 @@ copied_replies_free_no_page() {
 	((freed <= 8)) || fail "nfsd freed $freed pages for 64 Replies"
 }
 
+# Only one RPC at a time holds sunrpc's lock for sending, however many processors there are.
+#@ engine=icount
+payloads_are_mapped_outside_the_send_lock() {
+	[[ $MODULE == rust ]] || skip "the C module maps under the lock"
+	serve_and_mount 3
+	transfer 1M
+	trace_events sunrpc:xprt_reserve_xprt sunrpc:xprt_release_xprt rpcrdma:rpcrdma_mr_fastreg
+	transfer 1M
+	assert_eq "registrations" 8 "$(trace_count rpcrdma_mr_fastreg)"
+	assert_ge "times that the lock was taken" 8 "$(trace_count xprt_reserve_xprt)"
+	assert_eq "registrations under the lock" 0 "$(awk '
+		/ xprt_reserve_xprt: / { held = 1 }
+		/ xprt_release_xprt: / { held = 0 }
+		/ rpcrdma_mr_fastreg: / { n += held }
+		END { print n + 0 }' "$TRACING/trace")"
+}
+
 #@ engine=icount
 completions_use_our_workqueue() {
 	local event=$TRACING/events/workqueue/workqueue_queue_work
