@@ -171,7 +171,8 @@ impl XdrBuf<'_, Writable> {
 /// The shortest run that is cheaper to map for the device than to copy.
 const LONG_RUN: usize = 3072;
 
-/// Copies `message` to `out`, all but its first run of at least `long` bytes.
+/// Copies `message` to `out`, all but its first run of at least `long` bytes. A message that is only
+/// a head is copied whole.
 #[inline(always)]
 fn write<'a>(
     message: &Inline<impl Header, &XdrBuf<'a, Readable>>,
@@ -180,8 +181,15 @@ fn write<'a>(
 ) -> Option<Option<Gap<'a>>> {
     let (body, size, mut gap) = (message.body(), out.len(), None);
     let mut rest = message.write_header(out)?;
+    let (buffer, layout) = (body.buffer(), body.buffer().layout);
+    // Most messages are only a head, and all of it is sent.
+    if (layout.head(), body.size()) == (layout.whole().len, layout.whole().len) {
+        // SAFETY: The invariant of the buffer covers its head.
+        let head = unsafe { Memory::<Readable>::new(buffer.head, layout.head() as usize) };
+        return head.read(rest)?.is_empty().then_some(None);
+    }
     for span in body.spans() {
-        for memory in body.buffer().memory(span).ok()? {
+        for memory in buffer.memory(span).ok()? {
             if memory.size() < long || gap.is_some() {
                 rest = memory.read(rest)?;
             } else {
