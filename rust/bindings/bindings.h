@@ -132,14 +132,15 @@ static inline void rpcrdma_put_sg_folios(struct scatterlist *first, size_t count
 	}
 }
 
-/* Adjacent single pages, if so many are free. Nothing is reclaimed or compacted for them. */
+/* A compound page, if so much adjacent memory is free. Nothing is reclaimed or compacted for it. */
 static inline struct page *rpcrdma_alloc_adjacent(unsigned int order)
 {
-	struct page *page = alloc_pages(__GFP_NOWARN | __GFP_NOMEMALLOC | __GFP_HARDWALL, order);
+	return alloc_pages(__GFP_COMP | __GFP_NOWARN | __GFP_NOMEMALLOC | __GFP_HARDWALL, order);
+}
 
-	if (page)
-		split_page(page, order);
-	return page;
+static inline size_t rpcrdma_compound_nr(struct page *head)
+{
+	return folio_nr_pages(page_folio(head));
 }
 
 /* Clears a page if freeing it and allocating it again would. */

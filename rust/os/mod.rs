@@ -19,6 +19,8 @@ pub(crate) mod queue;
 pub(crate) mod scattered;
 pub(crate) mod shrinker;
 pub(crate) mod sysctl;
+#[cfg(rpcrdma_test)]
+mod tests;
 pub(crate) mod time;
 pub(crate) mod wait;
 pub(crate) mod work;

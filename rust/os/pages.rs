@@ -36,9 +36,21 @@ impl OwnedPage {
         NonNull::new(page).map(Self).ok_or(ENOMEM)
     }
 
+    /// A compound page, if that takes neither reclaim nor compaction.
+    fn if_free(order: u32) -> Option<Self> {
+        // SAFETY: The allocator checks the order.
+        NonNull::new(unsafe { bindings::rpcrdma_alloc_adjacent(order) }).map(Self)
+    }
+
     pub(crate) fn start(&self) -> *mut u8 {
         // SAFETY: The page is held.
         unsafe { bindings::rpcrdma_page_address(self.0.as_ptr()) }.cast()
+    }
+
+    /// How many pages it consists of.
+    fn pages(&self) -> usize {
+        // SAFETY: The page is held.
+        unsafe { bindings::rpcrdma_compound_nr(self.0.as_ptr()) }
     }
 
     /// Whether anyone else, such as a DMA mapping, has a reference.
@@ -92,13 +104,43 @@ impl Drop for Promise {
 /// The most pages that are allocated at once are two to this power.
 const MAX_ORDER: u32 = 8;
 
-/// A buffer made of single pages. They are adjacent where that costs nothing, so that a device
-/// needs few mappings and work requests for them.
+/// An entry in the list of pages of a [`PageArray`].
+///
+/// # Invariants
+///
+/// The array holds the page. Others can only borrow an entry from it.
+#[repr(transparent)]
+pub(crate) struct ArrayPage(NonNull<bindings::page>);
+
+// SAFETY: Any thread may use a page.
+unsafe impl Send for ArrayPage {}
+// SAFETY: A shared page gives out only raw pointers.
+unsafe impl Sync for ArrayPage {}
+
+impl ArrayPage {
+    pub(crate) fn start(&self) -> *mut u8 {
+        // SAFETY: The page is held.
+        unsafe { bindings::rpcrdma_page_address(self.0.as_ptr()) }.cast()
+    }
+
+    /// Whether anyone but the array has a reference to its folio.
+    #[cfg(all(rpcrdma_test, CONFIG_KUNIT = "y"))]
+    pub(crate) fn is_shared(&self) -> bool {
+        // SAFETY: The page is held.
+        unsafe { bindings::page_count(self.0.as_ptr()) > 1 }
+    }
+}
+
+/// A buffer made of pages. They lie in large folios where that costs nothing, so that a device
+/// needs few references, mappings and work requests for them.
+///
+/// # Invariants
+///
+/// `pages` lists all the pages of `folios`, in order.
 #[derive(Default)]
 pub(crate) struct PageArray {
-    pages: KVVec<OwnedPage>,
-    /// The number of physically contiguous runs.
-    runs: usize,
+    folios: KVVec<OwnedPage>,
+    pages: KVVec<ArrayPage>,
 }
 
 impl PageArray {
@@ -120,14 +162,21 @@ impl PageArray {
         if count == self.pages.len() {
             return Ok(false);
         }
-        self.pages.truncate(count);
+        while let Some(last) = self.folios.last().map(OwnedPage::pages) {
+            // A folio cannot be shortened. And if memory is so little fragmented that the array has
+            // few folios, then small ones make way for a large one.
+            let missing = count.checked_sub(self.pages.len());
+            let is_small = last < 1 << MAX_ORDER && self.folios.len() <= MAX_ORDER as usize;
+            if missing.is_some_and(|missing| missing < last || !is_small) {
+                break;
+            }
+            self.pages.truncate(self.pages.len().saturating_sub(last));
+            self.folios.pop();
+        }
+        let allocates = self.pages.len() < count;
         let result = self.grow(count, mode);
         HELD.add(self.size().wrapping_sub(before), Relaxed);
-        let mut runs = 0usize;
-        let all = self.scattered(0, self.size().try_into()?)?;
-        all.for_each_run(usize::MAX, |_, _, _| runs = runs.wrapping_add(1));
-        self.runs = runs;
-        result.map(|()| self.size() > before)
+        result.map(|()| allocates)
     }
 
     fn grow(&mut self, count: usize, mode: AllocMode) -> Result {
@@ -135,39 +184,43 @@ impl PageArray {
         let mut order = MAX_ORDER;
         while let Some(fitting) = count.saturating_sub(self.pages.len()).checked_ilog2() {
             order = order.min(fitting);
-            if order == 0 {
-                self.pages
-                    .push_within_capacity(OwnedPage::new(mode.gfp(), 0)?)?;
-                continue;
-            }
-            // SAFETY: The allocator checks the order.
-            let Some(first) = NonNull::new(unsafe { bindings::rpcrdma_alloc_adjacent(order) })
-            else {
+            let folio = match order {
+                0 => Some(OwnedPage::new(mode.gfp(), 0)?),
+                _ => OwnedPage::if_free(order),
+            };
+            let Some(folio) = folio else {
                 order /= 2;
                 continue;
             };
-            for index in 0..1 << order {
-                // SAFETY: That many pages start there, each with a reference of its own.
-                let page = OwnedPage(unsafe { first.add(index) });
+            let (head, pages) = (folio.0, 1usize << order);
+            self.folios.push(folio, mode.flags())?;
+            for index in 0..pages {
+                // SAFETY: The folio has that many pages, whose `struct page`s are adjacent.
+                let page = ArrayPage(unsafe { head.add(index) });
                 self.pages.push_within_capacity(page)?;
             }
         }
         Ok(())
     }
 
-    /// The number of physically contiguous runs.
+    /// The number of folios, each of which is physically contiguous.
     pub(crate) fn runs(&self) -> usize {
-        self.runs
+        self.folios.len()
     }
 
     /// The `len` bytes from offset `start`, for a device.
     pub(crate) fn scattered(&self, start: u32, len: u32) -> Result<Scattered<'_, Writable>> {
         let (start, len) = (start as usize, len as usize);
-        if start.saturating_add(len) > self.size() {
-            return Err(EINVAL);
+        let needed = start.saturating_add(len).div_ceil(page::PAGE_SIZE);
+        match self.folios.first() {
+            _ if needed > self.pages.len() => Err(EINVAL),
+            Some(folio) if needed <= folio.pages() => {
+                // SAFETY: The bytes lie in that folio, which is held and has only plain bytes.
+                Ok(unsafe { Scattered::in_folio(folio.0.as_ptr(), start, len) })
+            }
+            // SAFETY: An `ArrayPage` is a pointer to a page, which is held and has only plain bytes.
+            _ => Ok(unsafe { Scattered::new(self.pages.as_ptr().cast(), start, len) }),
         }
-        // SAFETY: An `OwnedPage` is a pointer to a page, which is held and has only plain bytes.
-        Ok(unsafe { Scattered::new(self.pages.as_ptr().cast(), start, len) })
     }
 
     /// The `len` bytes from offset `start`, page by page.
@@ -194,7 +247,7 @@ impl PageArray {
         }))
     }
 
-    pub(crate) fn pages(&self) -> &[OwnedPage] {
+    pub(crate) fn pages(&self) -> &[ArrayPage] {
         &self.pages
     }
 }

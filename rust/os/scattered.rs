@@ -63,6 +63,19 @@ impl<A> Scattered<'_, A> {
         }
     }
 
+    /// # Safety
+    ///
+    /// The `len` bytes from `start` in the compound page `head` must meet the invariants of the type.
+    pub(super) unsafe fn in_folio(head: *mut bindings::page, start: usize, len: usize) -> Self {
+        Self {
+            first: head.wrapping_add(start / PAGE_SIZE),
+            others: ptr::null(),
+            offset: start % PAGE_SIZE,
+            len,
+            _access: PhantomData,
+        }
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.len
     }
@@ -125,7 +138,8 @@ impl<A> Scattered<'_, A> {
         let (mut start, mut last, mut offset) = (self.first, self.first, self.offset);
         // The length up to the end of the page `last`, and of the runs before.
         let (mut len, mut done) = (PAGE_SIZE.wrapping_sub(offset), 0usize);
-        for index in 1..self.pages() {
+        let is_one_run = self.others.is_null() && self.len <= longest;
+        for index in 1..if is_one_run { 0 } else { self.pages() } {
             // SAFETY: By the range.
             let page = unsafe { self.page(index) };
             if page != last.wrapping_add(1) || len.wrapping_add(PAGE_SIZE) > longest {

@@ -68,7 +68,11 @@ impl Supply {
     fn runs_for(&self, bytes: u32) -> usize {
         let (size, runs) =
             (self.spare.as_ref()).map_or((0, 0), |array| (array.size(), array.runs()));
-        (size.abs_diff(bytes as usize) / PAGE_SIZE).saturating_add(runs)
+        match (bytes as usize).next_multiple_of(PAGE_SIZE) {
+            needed if needed == size => runs,
+            // A change of size can replace every page, and the kernel may clear each.
+            needed => needed.max(size) / PAGE_SIZE,
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     compat::{prelude::*, sunrpc::start_reply_pages},
     os::{
         memory::PAGE_SIZE,
-        pages::OwnedPage,
+        pages::ArrayPage,
         queue::{Item, Node},
     },
     protocol::{
@@ -31,9 +31,9 @@ use kernel::page;
 /// A complete Call, as the service is to see it. GSS decrypts it in place.
 pub(crate) enum Arguments<'a> {
     /// A head, then so many bytes of some pages.
-    Parts(&'a mut [u8], &'a [OwnedPage], u32),
+    Parts(&'a mut [u8], &'a [ArrayPage], u32),
     /// So many bytes of some pages.
-    Paged(&'a [OwnedPage], u32),
+    Paged(&'a [ArrayPage], u32),
 }
 
 /// What holds a Call while the service works on it.

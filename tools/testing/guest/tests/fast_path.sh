@@ -92,6 +92,23 @@ completions_use_our_workqueue() {
 	assert_ge "polls for 8 Calls and their Replies" 16 "$(trace_count workqueue_queue_work)"
 }
 
+# A page more or less can replace all of a Call's folios, which is too long for the completion handler.
+#@ engine=icount
+large_pages_are_replaced_by_a_worker() {
+	local event=$TRACING/events/workqueue/workqueue_queue_work size
+
+	[[ $MODULE == rust ]] || skip "the C module reads into nfsd's pages"
+	serve_and_mount 3
+	transfer 1M
+	defer put "$event/filter" 0
+	put "$event/filter" 'workqueue == "rpcrdma"'
+	trace_events workqueue:workqueue_queue_work
+	for size in 1020k 1M 1020k 1M 1020k 1M 1020k 1M; do
+		dd if=/dev/zero of="$MNT/file" bs=$size count=1 oflag=direct conv=notrunc status=none
+	done
+	assert_ge "workers for 8 WRITEs" 8 "$(trace_count workqueue_queue_work)"
+}
+
 burst() {
 	fio --name=burst --filename="$MNT/file" --size=8m --rw=randread --bs=64k --direct=1 \
 		--ioengine=libaio --iodepth=32 --thread --output=/dev/null
