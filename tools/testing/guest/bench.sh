@@ -22,10 +22,32 @@ serve() {
 	[[ $SUBJECT != tcp ]] || options=proto=tcp
 	[[ $SUBJECT != c-tuned ]] || on_both tune_c
 	on_server start_nfsd
+	on_server listen_on_many
+}
+
+# A mount has 16 connections, and shares them with any other to the same address and port. An
+# adapter has too few addresses for thousands, so each mount gets a port.
+many_ports() {
+	seq 20050 $((20049 + CONNECTIONS / 16))
+}
+
+listen_on_many() {
+	local port transport=rdma
+
+	[[ $SUBJECT != tcp ]] || transport=tcp
+	for port in $(many_ports); do
+		put /proc/fs/nfsd/portlist "$transport $port"
+	done
 }
 
 mount_many() {
-	connect_many "$CONNECTIONS" "$options"
+	local port
+
+	for port in $(many_ports); do
+		mount_nfs 3 "nconnect=16,port=$port${options:+,$options}" "/tmp/$port"
+		# Calls go to each transport in turn, and the first one connects it.
+		stat -f "/tmp/$port"{,,,}{,,,} >/dev/null
+	done
 	assert_eq connections $((CONNECTIONS + 1)) \
 		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"
 }
@@ -40,7 +62,7 @@ prepare() {
 	((CONNECTIONS > 1)) || return 0
 
 	mount_many
-	mapfile -t files < <(many_addresses "$CONNECTIONS" | sed 's|.*|/tmp/&/bench|')
+	mapfile -t files < <(many_ports | sed 's|.*|/tmp/&/bench|')
 	sed -i -e "s|^filename=.*|filename=$(IFS=: && echo "${files[*]}")|" -e 's/^size=/filesize=/' \
 		/tmp/global.fio
 }
