@@ -44,6 +44,12 @@ fio_verify() {
 		--disable_lat=1 --disable_clat=1 --disable_slat=1 "${@:2}"
 }
 
+# fio_verify_until FILE SIZE [OPTION...]: the same, but stop early when FILE is created. If its
+# job has not begun by then, fio sends itself a signal and ends with status 128.
+fio_verify_until() {
+	fio_verify "$2" --trigger-file="$1" --aux-path="${1%/*}" "${@:3}" || (($? == 128))
+}
+
 # check_io [DIRECTORY [BYTES]]: a quick proof that a mount works, with inline and chunked transfers.
 check_io() {
 	local size file=${1-$MNT}/check

@@ -7,9 +7,8 @@
 start_load() {
 	rm -f /tmp/stop
 	until [[ -e /tmp/stop ]]; do
-		fio_verify 64m --verify_backlog=16 --fallocate=none --randrepeat=0 \
-			--trigger-file=/tmp/trigger --aux-path=/tmp "$@" >/tmp/fio 2>&1 ||
-			fail "$(</tmp/fio)"
+		fio_verify_until /tmp/trigger 64m --verify_backlog=16 --fallocate=none --randrepeat=0 \
+			"$@" >/tmp/fio 2>&1 || fail "$(</tmp/fio)"
 	done &
 	load=$!
 	await_progress

@@ -67,8 +67,8 @@ explain_failure() {
 # run_load NAME FIO_OPTION...: write and verify on /tmp/NAME until the test stops it.
 run_load() {
 	until [[ -e $STATE/stop ]]; do
-		MNT=/tmp/$1 fio_verify 32m --filename="$1" --verify_backlog=8 --fallocate=none \
-			--randseed=$RANDOM --trigger-file="$STATE/$1.stop" --aux-path=$STATE "${@:2}" \
+		MNT=/tmp/$1 fio_verify_until "$STATE/$1.stop" 32m --filename="$1" --verify_backlog=8 \
+			--fallocate=none --randseed=$RANDOM "${@:2}" \
 			>"$STATE/$1.log" 2>&1 || fail "the $1 load: $(<"$STATE/$1.log")"
 	done
 }
@@ -358,4 +358,13 @@ chaos() {
 	unload_module
 	assert_eq "module" none "$(loaded_module)"
 	trap - EXIT
+}
+
+# A load is stopped at any moment, which may be before its first I/O. That is no failure of the load.
+#@
+a_load_can_be_stopped_while_it_starts() {
+	touch /tmp/trigger
+	MNT=/tmp fio_verify_until /tmp/trigger 1m | tee /tmp/fio
+	grep -q "terminating on signal" /tmp/fio
+	MNT=/proc assert_fails fio_verify_until /tmp/trigger 1m
 }
