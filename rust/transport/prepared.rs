@@ -19,22 +19,17 @@ use crate::{
 };
 use core::mem;
 use kernel::sync::{
-    atomic::{Acquire, Atomic, Release},
+    atomic::{Acquire, Atomic, Relaxed, Release},
     new_spinlock, SpinLock,
 };
 
-struct Table<H: Handler> {
-    /// Each XID has one place here, which others share. The length is a power of two.
-    places: KVVec<Option<Ctxt<H>>>,
-    count: u32,
-}
-
 #[pin_data]
 pub(super) struct PreparedCalls<H: Handler> {
+    /// Each XID has one place here, which others share. The length is a power of two.
     #[pin]
-    table: SpinLock<Table<H>>,
-    /// A copy of the table's count, which falls only once a chain is undone. sunrpc orders the
-    /// preparing of a Call before its sending.
+    table: SpinLock<KVVec<Option<Ctxt<H>>>>,
+    /// The chains in the table. It changes only under the lock, and falls only once a chain is
+    /// undone. sunrpc orders the preparing of a Call before its sending.
     count: Atomic<u32>,
 }
 
@@ -44,25 +39,28 @@ impl<H: Handler> PreparedCalls<H> {
         let size = calls.checked_next_power_of_two().ok_or(EINVAL)?;
         let places = alloc::filled(size as usize, |_| None)?;
         Ok(pin_init!(Self {
-            table <- new_spinlock!(Table { places, count: 0 }),
+            table <- new_spinlock!(places),
             count: Atomic::new(0),
         }))
     }
 
     /// Empties the table. The caller drops the result without any lock.
     pub(super) fn take_all(&self) -> impl Sized + use<H> {
-        mem::take(&mut self.table.lock().places)
+        mem::take(&mut *self.table.lock())
     }
 
     /// Runs `change` under the lock, on the place with the number `place`.
     fn change<R>(&self, place: u32, change: impl FnOnce(&mut Option<Ctxt<H>>) -> R) -> Option<R> {
-        let table = &mut *self.table.lock();
-        let index = place as usize & table.places.len().wrapping_sub(1);
-        let place = table.places.get_mut(index)?;
-        let others = table.count.wrapping_sub(place.is_some().into());
+        let mut table = self.table.lock();
+        let index = place as usize & table.len().wrapping_sub(1);
+        let place = table.get_mut(index)?;
+        let others = self
+            .count
+            .load(Relaxed)
+            .wrapping_sub(place.is_some().into());
         let result = change(place);
-        table.count = others.wrapping_add(place.is_some().into());
-        self.count.store(table.count, Release);
+        let count = others.wrapping_add(place.is_some().into());
+        self.count.store(count, Release);
         Some(result)
     }
 }
@@ -117,7 +115,7 @@ impl<H: Handler> QpGuard<'_, H> {
             return false;
         }
         let prepared = &self.queues().prepared;
-        let places = prepared.table.lock().places.len() as u32;
+        let places = prepared.table.lock().len() as u32;
         for place in 0..places {
             prepared.change(place, |place| self.undo(place.take()));
         }
