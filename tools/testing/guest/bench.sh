@@ -44,9 +44,7 @@ mount_many() {
 	local port
 
 	for port in $(many_ports); do
-		mount_nfs 3 "nconnect=16,port=$port${options:+,$options}" "/tmp/$port"
-		# Calls go to each transport in turn, and the first one connects it.
-		stat -f "/tmp/$port"{,,,}{,,,} >/dev/null
+		connect_sixteen "/tmp/$port" "$SERVER" "port=$port${options:+,$options}"
 	done
 	assert_eq connections $((CONNECTIONS + 1)) \
 		"$(awk '$1 == "xprt:" && $5 > 0' /proc/self/mountstats | wc -l)"

@@ -40,7 +40,14 @@ many_addresses() {
 	seq -f 192.0.2.%g 10 $((9 + $1 / 16))
 }
 
-# connect_many CONNECTIONS [OPTIONS]: mount each of many_addresses on /tmp/ADDRESS. This is NFSv3,
+# connect_sixteen DIRECTORY ADDRESS [OPTIONS]: an NFSv3 mount whose 16 transports are all connected.
+connect_sixteen() {
+	mount_nfs 3 "nconnect=16${3:+,$3}" "$1" "$2"
+	# Calls go to each transport in turn, and the first one connects it.
+	stat -f "$1"{,,,}{,,,} >/dev/null
+}
+
+# connect_many CONNECTIONS: mount each of many_addresses on /tmp/ADDRESS. This is NFSv3,
 # because version 4 would see that the addresses are one server, and share connections.
 connect_many() {
 	local -a addresses
@@ -49,9 +56,7 @@ connect_many() {
 	mapfile -t addresses < <(many_addresses "$1")
 	on_server add_address "${addresses[@]}"
 	for address in "${addresses[@]}"; do
-		mount_nfs 3 "nconnect=16${2:+,$2}" "/tmp/$address" "$address"
-		# Calls go to each transport in turn, and the first one connects it.
-		stat -f "/tmp/$address"{,,,}{,,,} >/dev/null
+		connect_sixteen "/tmp/$address" "$address"
 	done
 }
 

@@ -78,16 +78,21 @@ payloads_are_mapped_outside_the_send_lock() {
 		END { print n + 0 }' "$TRACING/trace")"
 }
 
-#@ engine=icount
-completions_use_our_workqueue() {
+# trace_workqueue NAME: record the work that is queued on it.
+trace_workqueue() {
 	local event=$TRACING/events/workqueue/workqueue_queue_work
 
+	defer put "$event/filter" 0
+	put "$event/filter" "workqueue == \"$1\""
+	trace_events workqueue:workqueue_queue_work
+}
+
+#@ engine=icount
+completions_use_our_workqueue() {
 	[[ $MODULE == rust ]] || skip "the C module uses ib_core's"
 	serve_and_mount 3
 	assert_eq priority 0 "$(</sys/bus/workqueue/devices/rpcrdma-cq/nice)"
-	defer put "$event/filter" 0
-	put "$event/filter" 'workqueue == "rpcrdma-cq"'
-	trace_events workqueue:workqueue_queue_work
+	trace_workqueue rpcrdma-cq
 	transfer 4k
 	assert_ge "polls for 8 Calls and their Replies" 16 "$(trace_count workqueue_queue_work)"
 }
@@ -95,14 +100,12 @@ completions_use_our_workqueue() {
 # A page more or less can replace all of a Call's folios, which is too long for the completion handler.
 #@ engine=icount
 large_pages_are_replaced_by_a_worker() {
-	local event=$TRACING/events/workqueue/workqueue_queue_work size
+	local size
 
 	[[ $MODULE == rust ]] || skip "the C module reads into nfsd's pages"
 	serve_and_mount 3
 	transfer 1M
-	defer put "$event/filter" 0
-	put "$event/filter" 'workqueue == "rpcrdma"'
-	trace_events workqueue:workqueue_queue_work
+	trace_workqueue rpcrdma
 	for size in 1020k 1M 1020k 1M 1020k 1M 1020k 1M; do
 		dd if=/dev/zero of="$MNT/file" bs=$size count=1 oflag=direct conv=notrunc status=none
 	done
