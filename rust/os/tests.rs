@@ -5,7 +5,11 @@
 #![cfg(CONFIG_KUNIT = "y")]
 #![allow(clippy::arithmetic_side_effects)]
 
-use super::{alloc::AllocMode::Wait, pages::PageArray, prelude::*};
+use super::{
+    alloc::AllocMode::Wait,
+    pages::{PageArray, Promise},
+    prelude::*,
+};
 use crate::bindings;
 
 const PAGE: u32 = kernel::page::PAGE_SIZE as u32;
@@ -48,6 +52,16 @@ mod suite {
         drop(array);
         assert_eq!(PageArray::total(), before);
         Ok(())
+    }
+
+    /// The server admits Calls against this total, before a worker allocates their pages.
+    #[test]
+    fn promised_pages_count_until_the_promise_ends() {
+        let (before, bytes) = (PageArray::total(), 3 * PAGE as usize);
+        let promise = Promise::new(bytes);
+        assert_eq!(PageArray::total(), before + bytes);
+        drop(promise);
+        assert_eq!(PageArray::total(), before);
     }
 
     /// The guest has just booted, so there is adjacent memory.

@@ -16,6 +16,7 @@ use crate::os::{
     pages::PageArray,
     prelude::*,
     queue::{Item, Queue},
+    MINUS_ONE,
 };
 use core::net::Ipv4Addr;
 use kernel::{
@@ -370,6 +371,83 @@ mod suite {
         assert!(is_held(&page));
         drop(client);
         assert!(!is_held(&page));
+        Ok(())
+    }
+
+    #[test]
+    fn a_dropped_mr_keeps_its_page_while_the_peer_can_write_to_it() -> Result {
+        let ((client, server), sink) = (connect()?, page_with(b"....")?);
+        let (mut offer, mr) = (client.ctxt()?, mapped(&client, &sink)?);
+        let (qp, remote) = (client.qp.handle().clone(), mr.buffer());
+        let raw = mr.registration(&qp)?.mr;
+        offer.register(mr, Wait)?;
+        offer.send(&Text(b"offer"), false, None, Wait)?;
+        offer.signal();
+        let mrs = client.post(offer)?;
+        // The registration has now left the Send Queue, so only the peer still uses the MR.
+        client.completed()?;
+        drop(mrs);
+        assert!(is_held(&sink));
+
+        let (mut answer, source) = (server.ctxt()?, page_with(b"late")?);
+        answer.write(source.memory(0, 4)?, remote, Wait)?;
+        answer.send(&Text(b"done"), false, None, Wait)?;
+        server.post(answer)?;
+        client.receive()?;
+        assert_eq!(text_in(&sink)?, *b"late");
+
+        // Free what has leaked, or the device could not be removed after this test.
+        drop(client);
+        let page = sink.pages().first().ok_or(EINVAL)?;
+        // SAFETY: The assertions have shown that the MR leaked, with one reference to the page and
+        // one handle of its queue pair. Nothing else frees those, and the queue pair is destroyed.
+        unsafe {
+            bindings::ib_dereg_mr(raw);
+            bindings::rpcrdma_put_page_at(page.start().cast());
+            drop(core::ptr::read(&qp));
+        }
+        // A software device's mapping is no more than this count.
+        imitation::MAPPINGS.add(MINUS_ONE, Relaxed);
+        Ok(())
+    }
+}
+
+/// These count allocations with the kernel's fault injection.
+#[cfg(CONFIG_FAILSLAB)]
+#[kunit_tests(rpcrdma_wrapper_allocations)]
+mod allocations {
+    use super::*;
+    use crate::os::alloc::AllocMode::NoWait;
+
+    /// Runs `work`, and says whether it made an allocation that may not wait.
+    fn allocates(work: impl FnOnce() -> Result) -> Result<bool> {
+        // The kernel counts this field down for each such allocation, and fails the last.
+        let swap_countdown = |count| {
+            let task = kernel::current!().as_ptr();
+            // SAFETY: The task is the current one, and nobody else uses this field of a test's.
+            unsafe { (&raw mut (*task).fail_nth).replace(count) }
+        };
+        swap_countdown(u32::MAX);
+        let result = work();
+        let left = swap_countdown(0);
+        result.map(|()| left != u32::MAX)
+    }
+
+    /// A connection's reserve of MRs is for the time when nothing can be allocated.
+    #[test]
+    fn a_new_mr_needs_none_to_map_memory_from_kmalloc() -> Result {
+        let (client, _server) = connect()?;
+        let mut bytes = KVec::from_elem(0u8, 512, GFP_KERNEL)?;
+        let mut mr = Mr::new(client.qp.handle(), 1, Wait)?;
+        // SAFETY: The bytes are from kmalloc, and outlive the MR, which is never registered.
+        let memory = unsafe { Memory::<Writable>::new(bytes.as_mut_ptr(), bytes.len()) };
+        let mut memory = [memory.into()].into_iter().peekable();
+        let map = || match mr.map(&mut memory, false, NoWait) {
+            Ok(_) => Ok(()),
+            Err(failure) => Err(failure.error),
+        };
+        assert!(!allocates(map)?);
+        assert!(allocates(|| Item::new((), NoWait).map(drop))?);
         Ok(())
     }
 }
