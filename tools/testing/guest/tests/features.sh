@@ -129,10 +129,11 @@ version_4() {
 		large_folios assert_no_reconnect
 }
 
-# A full tmpfs pushes pages out, and reading it brings them back. There may be a reconnect:
-# soft-RoCE answers an RDMA Read with "not ready" when it cannot allocate a packet.
-#@ soak module=c-rust memory=320
-#@ soak kernel=debug cable memory=768 timeout=1200
+# A full tmpfs pushes pages out, and reading it brings them back. This needs the adapter:
+# soft-RoCE ends the connection when it cannot allocate a packet, and ib_core can then hang the
+# guest by waiting for swap (see limits.rst).
+#@ soak module=c-rust device=erdma memory=320
+#@ soak kernel=debug device=erdma cable memory=768 timeout=1200
 swap_over_nfs() {
 	local kibibytes copy
 
@@ -154,4 +155,5 @@ swap_over_nfs() {
 
 	rm /tmp/copy-*
 	swapoff "$MNT/swap"
+	assert_no_reconnect
 }
