@@ -3,7 +3,8 @@
 //! Telling sunrpc, exactly once, that the connection in use has failed.
 //!
 //! A connection can fail at any time: also before an RPC takes it into use, and while sunrpc closes
-//! it. A report that is lost leaves RPCs waiting on a dead connection. One too many closes the next.
+//! it. A report that is lost leaves RPCs waiting on a dead connection. One too many closes the
+//! next.
 
 use crate::compat::AtomicFlag;
 use kernel::sync::atomic::Full;

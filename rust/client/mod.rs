@@ -2,8 +2,8 @@
 
 //! xprtrdma: the transport under an NFS mount.
 //!
-//! A [`Client`] lasts as long as its `rpc_xprt`. Each connection has a new `ClientConn`, so nothing from
-//! an old connection can meet the state of the next.
+//! A [`Client`] lasts as long as its `rpc_xprt`. Each connection has a new `ClientConn`, so
+//! nothing from an old connection can meet the state of the next.
 
 #![forbid(unsafe_code)]
 

@@ -280,7 +280,7 @@ impl Record {
         key(self) == key(other)
     }
 
-    /// If this connection took the place of `earlier` and both were brief and ended alike, notes so.
+    /// Notes whether this connection replaced `earlier`, and both were brief and ended alike.
     pub(super) fn note_repeat(&self, earlier: &Self) -> bool {
         let key = |it: &Self| (it.origin.mount, it.origin.peer.ip(), it.was_established());
         let (Some(&(cause, lasted)), Some(&(former, before))) = (self.end.get(), earlier.end.get())
@@ -433,7 +433,10 @@ impl Record {
             true => ", since its adapter answers",
             false => "",
         };
-        log!("{name}: no progress for {seconds} s with {open} RPCs open: waiting for {waiting}{alive}");
+        log!(
+            "{name}: no progress for {seconds} s with {open} RPCs open: \
+             waiting for {waiting}{alive}"
+        );
     }
 
     /// Says why the connection ended, unless that was in good order.

@@ -162,8 +162,8 @@ pub(crate) struct OpenRecord {
 impl OpenRecord {
     /// Starts the record of a connection.
     ///
-    /// An attempt that fails for the `previous` one's cause is only counted in that one's record, so
-    /// that the retries of one outage do not push out the connection that it ended.
+    /// An attempt that fails for the `previous` one's cause is only counted in that one's record,
+    /// so that the retries of one outage do not push out the connection that it ended.
     pub(crate) fn new(origin: Origin, previous: Option<Cause>) -> Result<Self> {
         let _scope = alloc::NoIo::enter();
         let record = Arc::new(Record::new(origin), GFP_KERNEL)?;

@@ -102,7 +102,7 @@ impl Totals {
         self.peers.get_mut(&total.key).ok_or(ENOENT)
     }
 
-    /// Labels the `total` of an open connection with the peer that it will count under when it ends.
+    /// Labels the `total` of an open connection with the peer that it will count under once ended.
     pub(super) fn label(&mut self, mut total: Total) -> Result<Total> {
         if total.open > 0 {
             total.key = self.entry(total)?.0.key;

@@ -12,6 +12,8 @@ use crate::{
     compat::{prelude::*, this_module},
 };
 use core::{fmt, ptr};
+#[cfg(rpcrdma_test)]
+use kernel::sync::atomic::Atomic;
 use kernel::{bindings as c, seq_file::SeqFile};
 
 /// The items of a file. Each is printed with a newline after it.
@@ -53,7 +55,7 @@ impl Directory {
     pub(crate) fn add_numbers(
         &self,
         folder: Option<&CStr>,
-        numbers: impl IntoIterator<Item = (&'static CStr, &'static kernel::sync::atomic::Atomic<u32>)>,
+        numbers: impl IntoIterator<Item = (&'static CStr, &'static Atomic<u32>)>,
     ) {
         let parent = folder.map_or(self.0, |name| {
             // SAFETY: The name is copied, and the parent may be an error.

@@ -50,8 +50,8 @@ impl Access for Writable {
 /// access `A` breaks no invariant for as long as a reference to those pages is held.
 ///
 /// The exception is memory from kmalloc, which a loop device can pass to NFS. No reference can be
-/// taken to it, so its owner has to keep it until no device can reach it. sunrpc's callers do, since
-/// an RPC is fenced before it ends.
+/// taken to it, so its owner has to keep it until no device can reach it. sunrpc's callers do,
+/// since an RPC is fenced before it ends.
 pub(crate) struct Memory<'a, A> {
     start: *mut u8,
     len: usize,

@@ -2,8 +2,8 @@
 
 //! A generic netlink family, whose commands all need `CAP_NET_ADMIN` in the caller's namespace.
 //!
-//! Its attributes are plain bytes, and [`Request`] checks their lengths. Commands run one at a time,
-//! and may sleep.
+//! Its attributes are plain bytes, and [`Request`] checks their lengths. Commands run one at a
+//! time, and may sleep.
 
 use super::net::{Namespace, NamespaceId};
 use crate::{

@@ -218,7 +218,8 @@ impl PageArray {
                 // SAFETY: The bytes lie in that folio, which is held and has only plain bytes.
                 Ok(unsafe { Scattered::in_folio(folio.0.as_ptr(), start, len) })
             }
-            // SAFETY: An `ArrayPage` is a pointer to a page, which is held and has only plain bytes.
+            // SAFETY: An `ArrayPage` is a pointer to a page, which is held and has only plain
+            // bytes.
             _ => Ok(unsafe { Scattered::new(self.pages.as_ptr().cast(), start, len) }),
         }
     }

@@ -65,7 +65,7 @@ impl<A> Scattered<'_, A> {
 
     /// # Safety
     ///
-    /// The `len` bytes from `start` in the compound page `head` must meet the invariants of the type.
+    /// The `len` bytes from `start` in the compound page `head` must meet the type's invariants.
     pub(super) unsafe fn in_folio(head: *mut bindings::page, start: usize, len: usize) -> Self {
         Self {
             first: head.wrapping_add(start / PAGE_SIZE),

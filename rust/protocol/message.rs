@@ -4,8 +4,8 @@
 //!
 //! A payload is known by its place in the stream, never by the part of the buffer that holds it.
 //!
-//! Whatever is planned for a message keeps the [`Stream`] that it was planned for. So the offsets in
-//! a plan cannot be applied to another buffer.
+//! Whatever is planned for a message keeps the [`Stream`] that it was planned for. So the offsets
+//! in a plan cannot be applied to another buffer.
 
 use super::{
     chunk::MAX_CHUNKS,

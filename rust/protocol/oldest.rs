@@ -2,9 +2,9 @@
 
 //! How long the oldest open RPC has been open, without a list of them.
 //!
-//! Every few seconds, a mark is set and the RPCs that are open are counted. Each that ends and began
-//! before the mark lowers the count. While it is above zero, an RPC is at least as old as the mark.
-//! So the answer can be too low, but it is never too high.
+//! Every few seconds, a mark is set and the RPCs that are open are counted. Each that ends and
+//! began before the mark lowers the count. While it is above zero, an RPC is at least as old as the
+//! mark. So the answer can be too low, but it is never too high.
 
 /// The mark, and the RPCs from before it that are still open. `T` is a time.
 #[derive(Clone, Copy, Debug, Default)]

@@ -193,7 +193,7 @@ impl CmId {
         to_result(unsafe { bindings::rdma_set_ack_timeout(self.as_ptr(), exponent) })
     }
 
-    /// Starts to look for the device through which `peer` is reached, from `local` if that is given.
+    /// Starts to look for the device through which `peer` is reached, from `local` if given.
     pub(crate) fn resolve_address(
         &mut self,
         local: Option<IpAddr>,

@@ -287,8 +287,8 @@ impl SgList {
         self.mapped.reserve(1, mode.flags())?;
         let entries = self.entries.get_mut(range.clone()).ok_or(EINVAL)?;
         let (list, count) = (entries.as_mut_ptr(), c_int::try_from(entries.len())?);
-        // SAFETY: `list` is `count` entries, at least one. Their pages are held, or are from kmalloc
-        // and in use, by the contract of `Memory`.
+        // SAFETY: `list` is `count` entries, at least one. Their pages are held, or are from
+        // kmalloc and in use, by the contract of `Memory`.
         let used = unsafe {
             bindings::sg_init_marker(list, count.unsigned_abs());
             driver::ib_dma_map_sg(self.dma.device.as_ptr(), list, count, direction.raw())

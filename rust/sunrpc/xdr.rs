@@ -171,8 +171,8 @@ impl XdrBuf<'_, Writable> {
 /// The shortest run that is cheaper to map for the device than to copy.
 const LONG_RUN: usize = 3072;
 
-/// Copies `message` to `out`, all but its first run of at least `long` bytes. A message that is only
-/// a head is copied whole.
+/// Copies `message` to `out`, all but its first run of at least `long` bytes. A message that is
+/// only a head is copied whole.
 #[inline(always)]
 fn write<'a>(
     message: &Inline<impl Header, &XdrBuf<'a, Readable>>,

@@ -78,7 +78,7 @@ struct Backlog<A: Acceptor> {
 }
 
 impl<A: Acceptor> Backlog<A> {
-    /// Removes the request at the index that `choose` returns. The caller drops it without the lock.
+    /// Removes the request whose index `choose` returns. The caller drops it without the lock.
     fn remove(
         &self,
         choose: impl Fn(&[Pending<A::Handler>]) -> Option<usize>,

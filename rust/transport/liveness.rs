@@ -23,11 +23,11 @@ pub(crate) static PROBE_INTERVAL: Tunable = Tunable::new(2, 0, 3600);
 /// If nothing waits, the silence may be so many times as long.
 const IDLE_FACTOR: u64 = 5;
 
-/// The time that an adapter waits for an acknowledgement is 4.096 µs times two to this power. With
+/// The time that an adapter waits for an acknowledgment is 4.096 µs times two to this power. With
 /// its retries that makes four seconds. It is RoCE's default, and less than InfiniBand's.
 const ACK_TIMEOUT: u8 = 17;
 
-/// The acknowledgement timeout for a new connection, unless it is to have the fabric's.
+/// The acknowledgment timeout for a new connection, unless it is to have the fabric's.
 pub(super) fn ack_timeout() -> Option<u8> {
     (PROBE_INTERVAL.get() > 0).then_some(ACK_TIMEOUT)
 }

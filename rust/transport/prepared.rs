@@ -3,8 +3,8 @@
 //! Calls that have been built before their turn to be sent.
 //!
 //! sunrpc sends one Call of a transport at a time. Mapping or copying a payload is most of that
-//! work, so each RPC's own thread does it first, and leaves the finished chain here. The sender then
-//! only has to post it. A Call that is not found here is built when it is sent.
+//! work, so each RPC's own thread does it first, and leaves the finished chain here. The sender
+//! then only has to post it. A Call that is not found here is built when it is sent.
 //!
 //! The chains belong to the connection, so ending it frees them. None has been posted, and no peer
 //! knows their keys. But unmapping can copy a bounce buffer back into an RPC's pages, so that RPC
@@ -65,7 +65,8 @@ impl<H: Handler> PreparedCalls<H> {
     }
 }
 
-/// sunrpc counts XIDs in the processor's byte order. This gives neighbours different places in both.
+/// sunrpc counts XIDs in the processor's byte order. This gives neighbours different places in
+/// either order.
 fn place_of(xid: Xid) -> u32 {
     xid.0 ^ xid.0.swap_bytes()
 }

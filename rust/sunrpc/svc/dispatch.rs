@@ -221,9 +221,9 @@ pub(super) unsafe extern "C" fn sendto<L: ListenXprt>(thread: *mut svc_rqst) -> 
     status(sent)
 }
 
-/// Lets the thread use the page of a Reply's head again, if that was copied. Otherwise it would free
-/// the page and allocate another, in case a device still reads it. See "Beyond the interfaces" in
-/// architecture.rst.
+/// Lets the thread use the page of a Reply's head again, if that was copied. Otherwise it would
+/// free the page and allocate another, in case a device still reads it. See "Beyond the interfaces"
+/// in architecture.rst.
 ///
 /// # Safety
 ///

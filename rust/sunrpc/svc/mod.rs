@@ -36,7 +36,7 @@ pub(crate) trait ListenXprt: Sized + Send + Sync + 'static {
     /// The address, with the port that was bound.
     fn address(&self) -> SocketAddr;
 
-    /// Takes a connection after [`XprtHandle::connection_waits`], which it repeats if there are more.
+    /// Takes a connection after [`XprtHandle::connection_waits`], which it repeats if more wait.
     fn accept(&self) -> Option<Self::Transport>;
 
     fn close(&self);
@@ -59,10 +59,12 @@ pub(crate) trait Transport: Sized + Send + Sync + 'static {
 
     /// Whether Calls should be dispatched. Any context may ask.
     ///
-    /// The caller has just set a flag. After a no, [`XprtHandle::room_available`] has to see that flag.
+    /// The caller has just set a flag. After a no, [`XprtHandle::room_available`] has to see
+    /// that flag.
     fn has_room(&self) -> bool;
 
-    /// Takes a Call after [`XprtHandle::call_waits`]. Another thread may come once `busy` is dropped.
+    /// Takes a Call after [`XprtHandle::call_waits`]. Another thread may come once `busy` is
+    /// dropped.
     fn receive(&self, busy: BusyGuard<'_>) -> Option<Item<Context<Self::Call>>>;
 
     /// Answers a Call. Pages of `reply` to which references are taken are not reused.

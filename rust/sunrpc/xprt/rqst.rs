@@ -53,7 +53,8 @@ impl Rqst<'_> {
 
     /// What is to be sent.
     pub(crate) fn message(&self) -> Result<XdrBuf<'_, Readable>> {
-        // SAFETY: The request is pinned. Its head and tail lie in a `OwnedPage`, or in a page of GSS.
+        // SAFETY: The request is pinned. Its head and tail lie in an `OwnedPage`, or in a page of
+        // GSS.
         unsafe { XdrBuf::new(&(*self.0).rq_snd_buf) }
     }
 

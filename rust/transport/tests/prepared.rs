@@ -125,7 +125,7 @@ mod suite {
         Ok(())
     }
 
-    /// The Reply to a callback is such a message, and sunrpc sends nothing that is queued behind it.
+    /// The Reply to a callback is such a message, and sunrpc sends nothing queued behind it.
     #[test]
     fn any_other_message_takes_the_reserve_from_them() -> Result {
         let (_settings, (client, server)) = (Settings::plain(), connect()?);

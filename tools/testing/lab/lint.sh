@@ -33,8 +33,12 @@ shell() {
 	each '*.sh' .ci/run -- shellcheck --external-sources --source-path=SCRIPTDIR
 }
 
-c_style() {
-	each '*.c' '*.h' -- "$linux/scripts/checkpatch.pl" --root="$linux" --terse --show-types --file
+kernel_style() {
+	local -a checkpatch=("$linux/scripts/checkpatch.pl" --terse --show-types --file)
+
+	each '*.c' '*.h' -- "${checkpatch[@]}" --root="$linux"
+	# rustfmt lets long comments and strings pass. In a file, checkpatch sees them only if strict.
+	each 'rust/*.rs' -- "${checkpatch[@]}" --no-tree --strict
 }
 
 alerts() {

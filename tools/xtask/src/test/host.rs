@@ -34,7 +34,7 @@ pub static CHECKS: [Check; 11] = [
     }),
     Check::plain("lint/layers", |root| lint(root, "layers")),
     Check::plain("lint/shellcheck", |root| lint(root, "shell")),
-    Check::plain("lint/checkpatch", |root| lint(root, "c_style")),
+    Check::plain("lint/checkpatch", |root| lint(root, "kernel_style")),
     Check::plain("lint/alerts", |root| lint(root, "alerts")),
     Check::plain("lint/docs", |root| lint(root, "docs")),
     Check {
