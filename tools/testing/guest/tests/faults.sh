@@ -116,11 +116,12 @@ namespace_deleted() {
 	assert_ge connect_count $((ROUNDS + 1)) "$(xprt_stat connect_count)"
 }
 
-# Soft-RoCE can warn under packet loss, with the C module too, so the short form leaves it out.
 #@ soak cable device=siw
 #@ soak kernel=debug cable device=rxe,siw timeout=900
 #@ soak kernel=debug append=kmemleak=on cable device=siw timeout=900
 loss_and_outage() {
+	# A fault of soft-RoCE that the C module meets too. robustness.rst explains it.
+	expect_warning 'at rxe_completer+'
 	serve_and_mount 4.2
 	start_load
 	tc qdisc add dev lab0 root netem loss 1%
