@@ -122,9 +122,12 @@ events_of_a_failing_device() {
 	serve_and_mount 3
 	touch "$MNT/file"
 
-	# Every second mapping fails, so both ends meet a failure.
-	put "$knobs/fail_map/interval" 2
+	# The client maps a Call early, and again when sending if that failed. So both have to fail.
+	put "$knobs/fail_map/interval" 1
 	dd if=/dev/zero of="$MNT/file" bs=12k count=8 oflag=direct conv=notrunc status=none &
+	retry 30 traced xprtrdma_marshal_failed
+	# With every second mapping failing, Calls reach the server, which then meets a failure.
+	put "$knobs/fail_map/interval" 2
 	retry 30 traced svcrdma_read_wait
 	put "$knobs/fail_map/interval" 0
 	wait $!
