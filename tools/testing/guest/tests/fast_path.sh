@@ -48,6 +48,10 @@ signalled_sends_gather() {
 }
 
 # The WRITEs overwrite a page that the file already has, so only their Replies could free one.
+#
+# The trace also names nfsd for what an interrupt frees while nfsd runs, such as the page tables of
+# an earlier dd. The third of an event's flags is a dot only outside interrupts. About one dd in
+# eight meets such an interrupt, so with 32 of them nearly every run checks that it is left out.
 #@ engine=icount
 copied_replies_free_no_page() {
 	local freed
@@ -56,9 +60,11 @@ copied_replies_free_no_page() {
 	serve_and_mount 3
 	random_file "$EXPORT/file" 4096
 	trace_events kmem:mm_page_free
-	dd if=/dev/zero of="$MNT/file" bs=64 count=64 oflag=direct conv=notrunc status=none
-	freed=$(awk '/^ *nfsd-/ { n++ } END { print n + 0 }' "$TRACING/trace")
-	((freed <= 8)) || fail "nfsd freed $freed pages for 64 Replies"
+	for _ in {1..32}; do
+		dd if=/dev/zero of="$MNT/file" bs=64 count=64 oflag=direct conv=notrunc status=none
+	done
+	freed=$(awk '/^ *nfsd-/ && $3 ~ /^..[.]/ { n++ } END { print n + 0 }' "$TRACING/trace")
+	((freed <= 8)) || fail "nfsd freed $freed pages for $((32 * 64)) Replies"
 }
 
 # Only one RPC at a time holds sunrpc's lock for sending, however many processors there are.
