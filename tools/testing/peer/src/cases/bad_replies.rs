@@ -51,11 +51,13 @@ fn dropped(
     let held = Held::start(mount, 0)?;
     for message in messages(&held.response) {
         mount.relay.link()?.send(&message)?;
+        // The wait also lets the client post its Receive again. One Call entitles us to one
+        // Receive, and on iWARP a Send that finds none ends the connection.
+        ensure!(
+            held.still_waits(mount)?,
+            "the RPC ended, or the connection did"
+        );
     }
-    ensure!(
-        held.still_waits(mount)?,
-        "the RPC ended, or the connection did"
-    );
     held.complete(export, mount)
 }
 
