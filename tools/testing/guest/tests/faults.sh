@@ -200,12 +200,15 @@ load_use_unload() {
 	done
 }
 
-# The harness asks kmemleak afterwards.
-#@ soak kernel=debug append=kmemleak=on device=rxe,siw timeout=1800
+# The harness asks kmemleak afterwards. siw itself leaks when its allocations fail (robustness.rst),
+# so for iWARP they fail on the emulated adapter.
+#@ soak kernel=debug append=kmemleak=on device=rxe,siw,erdma-iwarp timeout=1800
 nothing_leaks() {
-	local scenario
+	local scenario scenarios=(injected_disconnects link_recreated while_connecting)
 
-	for scenario in injected_disconnects link_recreated while_connecting; do
+	[[ $DEVICE != siw ]] || scenarios=(injected_disconnects link_recreated)
+	[[ $DEVICE != erdma-iwarp ]] || scenarios=(while_connecting)
+	for scenario in "${scenarios[@]}"; do
 		VERS=4.2 COUNT=10 ROUNDS=2 "$scenario"
 		unmount_nfs
 		stop_nfsd
