@@ -138,6 +138,10 @@ swap_over_nfs() {
 	local kibibytes copy
 
 	serve_and_mount 4.2
+	# The NFS client reads freed memory if swap I/O ends before its submission has returned
+	# (limits.rst). A slow link gives the submitting thread time to finish first.
+	defer adapter latency 0
+	adapter latency 20
 	on_server fallocate -l 128M "$EXPORT/swap"
 	chmod 600 "$MNT/swap"
 	mkswap -q "$MNT/swap"
