@@ -76,4 +76,9 @@ waiting_request_ends_with_nfsd() {
 	rpc.nfsd 0
 	retry 10 has_no_cm_id
 	assert_fails wait $!
+
+	# The mount's last try has put the export into nfsd's cache, where it keeps the file system
+	# busy for up to 30 s. Stopping a running nfsd empties that cache at once.
+	serve_and_mount 3
+	check_io
 }
