@@ -47,9 +47,9 @@ reclaimed_pages() {
 }
 
 # A tmpfs takes all but 40 MiB, and twice that is written. The server is another guest, since
-# writing back to one's own memory would free none. On the debug kernel soft-RoCE cannot always
-# allocate a packet, which ends the connection.
-#@ module=c-rust memory=512
+# writing back to one's own memory would free none. soft-RoCE cannot always allocate a packet, which
+# ends the connection, so only the other devices have to stay connected.
+#@ module=c-rust device=erdma memory=512
 #@ soak kernel=debug cable device=siw memory=512 timeout=900
 #@ soak kernel=debug cable memory=512 RECONNECTS=y timeout=900
 #@ soak kernel=debug append=kmemleak=on cable device=siw memory=512 timeout=1800
