@@ -5,7 +5,7 @@
 use crate::compat::prelude::*;
 use core::fmt;
 
-/// The reason for which a connection ended. Only the first one is kept.
+/// The reason for which a connection ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cause {
     /// This end has no more use for it.
@@ -72,6 +72,21 @@ impl Cause {
             ENOMEM => Self::NoMemory,
             _ => Self::Post(error),
         }
+    }
+
+    /// Whether this comes from a packet that the peer sent while it was connected. Such a failure
+    /// cannot be an effect of the peer's disconnect, as a timeout or an error of the device can.
+    pub(super) fn precedes_disconnect(self) -> bool {
+        matches!(
+            self,
+            Self::Oversized(_)
+                | Self::RequestRefused
+                | Self::PeerNotReady
+                | Self::AccessRefused
+                | Self::AccessViolation
+                | Self::WrongKey
+                | Self::CallbackOverrun
+        )
     }
 
     /// One word for traces and records.

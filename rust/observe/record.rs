@@ -176,6 +176,8 @@ pub(crate) struct Record {
     backchannel: SetOnce<()>,
     /// The first cause, and the age of the connection at that time.
     end: First<(Cause, Age)>,
+    /// A failure that was noticed after the end, but happened before any disconnect by the peer.
+    late_cause: First<Cause>,
     stats: [Atomic<u64>; STAT_NAMES.len()],
     latency: Histogram,
     history: History,
@@ -203,6 +205,7 @@ impl Record {
             established: SetOnce::new(),
             backchannel: SetOnce::new(),
             end: First::new(),
+            late_cause: First::new(),
             stats: core::array::from_fn(|_| Atomic::new(0)),
             latency: Histogram::new(),
             history: History::new(),
@@ -227,7 +230,7 @@ impl Record {
     }
 
     pub(super) fn cause(&self) -> Option<Cause> {
-        self.end.get().map(|&(cause, _)| cause)
+        self.end().map(|(cause, _)| cause)
     }
 
     pub(super) fn was_established(&self) -> bool {
@@ -259,12 +262,29 @@ impl Record {
 
     /// Keeps `cause` if it is the first.
     pub(crate) fn ended(&self, cause: Cause) {
-        let cause = match (cause, self.established.as_ref()) {
+        self.end.set((cause, self.age()));
+    }
+
+    /// Notes a failure of a connection that has already ended.
+    ///
+    /// A peer disconnects when it sees a failure, and that event can overtake the completion that
+    /// tells this end of the same failure. The completion is then the better explanation.
+    pub(crate) fn failed_late(&self, cause: Cause) {
+        if cause.precedes_disconnect() {
+            self.late_cause.set(cause);
+        }
+    }
+
+    /// Why and when the connection has ended, if it has.
+    fn end(&self) -> Option<(Cause, Age)> {
+        let &(first, age) = self.end.get()?;
+        let late = self.late_cause.get().filter(|_| first == Cause::PeerClosed);
+        let cause = match (late.copied().unwrap_or(first), self.established.as_ref()) {
             // The Receive that overflowed may be larger than the size that was agreed.
             (Cause::Oversized(_), Some(agreed)) => Cause::Oversized(agreed.negotiated.receive),
-            _ => cause,
+            (cause, _) => cause,
         };
-        self.end.set((cause, self.age()));
+        Some((cause, age))
     }
 
     /// Whether `other` is a later attempt of the same transport on the same path.
@@ -283,8 +303,7 @@ impl Record {
     /// Notes whether this connection replaced `earlier`, and both were brief and ended alike.
     pub(super) fn note_repeat(&self, earlier: &Self) -> bool {
         let key = |it: &Self| (it.origin.mount, it.origin.peer.ip(), it.was_established());
-        let (Some(&(cause, lasted)), Some(&(former, before))) = (self.end.get(), earlier.end.get())
-        else {
+        let (Some((cause, lasted)), Some((former, before))) = (self.end(), earlier.end()) else {
             return false;
         };
         let gap = (self.began.saturating_sub(earlier.began) / 1000).checked_sub(before.0);
@@ -527,7 +546,7 @@ impl fmt::Display for Record {
             )?;
         }
         writeln!(f, "age_ms: {}", self.age().0 / 1000)?;
-        if let Some(&(cause, age)) = self.end.get() {
+        if let Some((cause, age)) = self.end() {
             writeln!(f, "lasted_ms: {}", age.0 / 1000)?;
             writeln!(f, "cause: {}\nreason: {cause}", text(cause.name()))?;
             let latest = self.retried.load(Relaxed).max(age.0);

@@ -169,12 +169,16 @@ impl<H: Handler> Connection<H> {
         Some(QpGuard::new(self, self.queues.borrow()?))
     }
 
-    /// Ends the connection soon. Only the first cause is kept. Any context may call it.
+    /// Ends the connection soon. Any context may call it.
+    ///
+    /// [`Self::cause`] keeps the first cause. For the record's, see [`Record::failed_late`].
     #[cold]
     pub(crate) fn fail(&self, cause: Cause) {
         if self.cause.set(cause) {
             self.record.ended(cause);
             self.wake(Duration::ZERO);
+        } else {
+            self.record.failed_late(cause);
         }
     }
 

@@ -156,6 +156,23 @@ broken_peer() {
 	run_cases peer_sends_too_much invalid_messages_are_logged_once
 }
 
+# A peer whose Send is refused disconnects. That event and our failed completion are handled by
+# different workers. With the lowest priority for completions, the event often comes first.
+#@ program=rpcrdma-peer
+disconnect_does_not_hide_the_fault() {
+	local round
+
+	serve_peer
+	put /sys/devices/virtual/workqueue/rpcrdma-cq/nice 19
+	for round in {1..25}; do
+		peer oversized-send
+		retry 30 no_connections
+		# Each run of the peer makes two connections, and closes one in good order.
+		assert_eq "causes in round $round" "oversized peer_closed" \
+			"$(field closed server cause | tail -n 2 | sort | xargs)"
+	done
+}
+
 #@
 listener_with_no_device() {
 	watch_log
