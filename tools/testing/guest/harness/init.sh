@@ -48,7 +48,9 @@ if [[ $LAB_ROLE != client ]]; then
 	mount -t rpc_pipefs pipefs /run/rpc_pipefs
 	rpcbind
 	nfsdcld
-	rpc.mountd
+	# siw needs the TCP port of the same number as each port that rdma_cm chooses, so keep
+	# rpc.mountd out of the range that rdma_cm chooses from.
+	rpc.mountd --port 20048
 fi
 
 exec 3<>/dev/ttyS1 4<>/dev/ttyS2

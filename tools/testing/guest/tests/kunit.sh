@@ -15,9 +15,6 @@ select_suites() {
 suites() {
 	# modprobe is blocked for as long as they run.
 	override /proc/sys/kernel/hung_task_timeout_secs 0
-	# The suites let rdma_cm choose their ports. It does not know that siw will need the same TCP
-	# port, so keep it out of the default range, where rpc.mountd listens.
-	override /proc/sys/net/ipv4/ip_local_port_range "61000 65535"
 	defer select_suites none
 	select_suites "${SUITES}_*"
 	modprobe rpcrdma
