@@ -80,13 +80,15 @@ mount_over_a_bond() {
 }
 
 # Make a namespace that has the address $FAR and a $DEVICE link, with this guest as its router.
+# Its interface has an index of its own, because rdma_cm would confuse it with one of this guest's
+# that had the same (robustness.rst). veth takes that index only if both ends are given one.
 add_namespace() {
 	ip netns add far
 	defer delete_namespace
 	ip -batch - <<-EOF
-		link add near0 mtu 9000 type veth peer name far0 mtu 9000 netns far
+		link add near0 index 98 type veth peer name far0 index 99 mtu 9000 netns far
 		address add 203.0.113.1/24 dev near0
-		link set near0 up
+		link set near0 mtu 9000 up
 	EOF
 	ip -netns far -batch - <<-EOF
 		address add $FAR/24 dev far0

@@ -40,6 +40,9 @@ start_gssd() {
 		defer umount --lazy /run/rpc_pipefs
 	fi
 	rpc.gssd
+	# rpc.gssd can fail its first mount (robustness.rst), so that one is made over TCP.
+	retry 30 mount_nfs 4.2 sec=krb5,proto=tcp "$MNT" server
+	umount "$MNT"
 }
 
 use_flavor() {

@@ -67,10 +67,6 @@ two_devices() {
 
 #@ soak module=rust-c,c-rust
 client_in_a_namespace() {
-	# rdma_cm takes this guest's ARP for the server as news about the namespace's connection, and
-	# fails it (robustness.rst). A permanent entry needs no ARP.
-	ip neighbour replace "$SERVER" dev lab0 lladdr "$(on_server cat /sys/class/net/lab0/address)"
-	defer ip neighbour delete "$SERVER" dev lab0
 	add_namespace
 	on_server route_to_namespace 192.0.2.2
 	on_server start_nfsd
