@@ -275,11 +275,16 @@ impl Record {
         }
     }
 
+    /// What explains the end best, given that `first` was noticed first.
+    pub(crate) fn best_cause(&self, first: Cause) -> Cause {
+        let late = self.late_cause.get().filter(|_| first == Cause::PeerClosed);
+        late.copied().unwrap_or(first)
+    }
+
     /// Why and when the connection has ended, if it has.
     fn end(&self) -> Option<(Cause, Age)> {
         let &(first, age) = self.end.get()?;
-        let late = self.late_cause.get().filter(|_| first == Cause::PeerClosed);
-        let cause = match (late.copied().unwrap_or(first), self.established.as_ref()) {
+        let cause = match (self.best_cause(first), self.established.as_ref()) {
             // The Receive that overflowed may be larger than the size that was agreed.
             (Cause::Oversized(_), Some(agreed)) => Cause::Oversized(agreed.negotiated.receive),
             (cause, _) => cause,

@@ -161,7 +161,7 @@ impl<H: Handler> ConnOwner<H> {
         ConnRef(self.arc())
     }
 
-    /// Runs one step. Its failure ends the connection, whose first cause is returned.
+    /// Runs one step. Its failure ends the connection, whose cause is returned.
     fn step(&self, run: impl FnOnce(&mut Cm<H>) -> Result<(), Cause>) -> Result<(), Cause> {
         let _scope = NoIo::enter();
         let mut cm = self.cm.lock();

@@ -6,7 +6,7 @@
 //! any number of [`ConnRef`]s refer to it, and its id and its queue pair hold it as their handler.
 //! To post anything, a thread borrows the queues as a [`QpGuard`].
 //!
-//! Any context can end it with [`Connection::fail`], which keeps the first cause and refuses new
+//! Any context can end it with [`Connection::fail`], which notes the cause and refuses new
 //! guards. The connection's timer then tears it down: it drains the queue pair, waits for the
 //! guards, and takes all memory back from the device. Only then is the role told. A connection is
 //! never used again, so no old completion can meet the state of a new one.
@@ -88,7 +88,7 @@ pub(crate) struct Connection<H: Handler> {
     handler: H,
     record: OpenRecord,
     number: u64,
-    /// Why it has ended, if it has.
+    /// The first reason to end it, if there has been one.
     cause: First<Cause>,
     /// When a work request was first flushed, since boot.
     pub(super) flushed_at: First<Duration>,
@@ -150,8 +150,12 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Why the connection has ended, if it has.
+    ///
+    /// Until the queue pair is drained, a fault of the peer can still replace
+    /// [`Cause::PeerClosed`]. See [`Record::failed_late`].
     pub(crate) fn cause(&self) -> Option<Cause> {
-        self.cause.get().copied()
+        let first = self.cause.get();
+        first.map(|&first| self.record.best_cause(first))
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -170,8 +174,6 @@ impl<H: Handler> Connection<H> {
     }
 
     /// Ends the connection soon. Any context may call it.
-    ///
-    /// [`Self::cause`] keeps the first cause. For the record's, see [`Record::failed_late`].
     #[cold]
     pub(crate) fn fail(&self, cause: Cause) {
         if self.cause.set(cause) {

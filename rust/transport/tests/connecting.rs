@@ -132,4 +132,23 @@ mod suite {
         assert!(client.cause() == Some(Cause::Timeout));
         Ok(())
     }
+
+    #[test]
+    fn only_a_fault_of_the_peer_replaces_only_its_disconnect() -> Result {
+        use Cause::{AccessRefused, Oversized, PeerClosed, Timeout};
+
+        for (first, second, expected) in [
+            (PeerClosed, Oversized(1), Oversized(1)),
+            (PeerClosed, AccessRefused, AccessRefused),
+            (PeerClosed, Timeout, PeerClosed),
+            (Timeout, AccessRefused, Timeout),
+        ] {
+            let (client, _server) = connect()?;
+            client.fail(first);
+            client.fail(second);
+            assert!(soon(|| client.has_failed()));
+            assert!(client.cause() == Some(expected));
+        }
+        Ok(())
+    }
 }
