@@ -34,6 +34,9 @@ static const gfp_t RPCRDMA_GFP_BRIEFLY = GFP_NOIO | __GFP_NORETRY;
 static const gfp_t RPCRDMA_GFP_NOWAIT = GFP_NOWAIT;
 static const unsigned int RPCRDMA_HZ = HZ;
 
+/* For a test that stands in for a driver. The rest of ib_device_ops is opaque to Rust. */
+static const unsigned int RPCRDMA_DESTROY_CQ_OFFSET = offsetof(struct ib_device, ops.destroy_cq);
+
 static inline void *rpcrdma_alloc_pages(gfp_t gfp, unsigned int order)
 {
 	return (void *)__get_free_pages(gfp | __GFP_COMP | __GFP_NOWARN, order);

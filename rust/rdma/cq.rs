@@ -198,6 +198,10 @@ impl Cq {
 
 impl Drop for Cq {
     fn drop(&mut self) {
+        // Otherwise a late interrupt could start another poll while the queue is being freed. See
+        // "Beyond the interfaces" in architecture.rst.
+        // SAFETY: The queue is owned, and `IB_POLL_WORKQUEUE` made this field its work item.
+        unsafe { bindings::disable_work_sync(&raw mut (*self.raw).__bindgen_anon_1.work) };
         // SAFETY: The queue is owned. A queue pair owns its completion queue, and is destroyed
         // before it drops that.
         unsafe { bindings::ib_free_cq(self.raw) };

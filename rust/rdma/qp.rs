@@ -152,6 +152,8 @@ unsafe impl<T: Send> Sync for RawQp<T> {}
 impl<T> RawQp<T> {
     /// After this, the device touches no memory for this queue pair.
     ///
+    /// That assumes that the driver succeeds: rdma_cm does not say if it failed (limits.rst).
+    ///
     /// # Safety
     ///
     /// The caller must be the only owner, and must not use `raw` again.

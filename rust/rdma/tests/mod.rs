@@ -7,6 +7,8 @@
 #![cfg(CONFIG_KUNIT = "y")]
 #![allow(clippy::arithmetic_side_effects)]
 
+mod late_interrupt;
+
 use super::*;
 use crate::bindings;
 use crate::os::{
