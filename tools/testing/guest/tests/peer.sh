@@ -66,3 +66,14 @@ broken_server() {
 	serve_peer
 	peer bad-replies grants fencing callbacks
 }
+
+# A check of the peer itself. At the lowest priority it is preempted as soon as it has sent, so the
+# client disconnects before siw has completed the Send, and siw then reports that Send as failed.
+#@ program=rpcrdma-peer soak device=siw append=preempt=full
+disconnect_overtakes_the_peers_send() {
+	serve_peer
+	chrt --idle --pid 0 "$BASHPID"
+	for _ in {1..10}; do
+		peer call-repeated
+	done
+}

@@ -153,6 +153,13 @@ impl Relay {
         result.map(Some)
     }
 
+    /// Sends a message to which the client may react by disconnecting. That can happen before the
+    /// Send has completed here, and the device then reports it as failed although it has arrived.
+    pub fn send_risking_disconnect(&mut self, bytes: &[u8]) -> Result {
+        let sent = self.link()?.send(bytes);
+        self.tolerate(sent).map(drop)
+    }
+
     fn accept(&mut self) -> Result {
         while let Some(event) = self.listener.event()? {
             let Some(end) = event.request else { continue };

@@ -73,7 +73,8 @@ fn fails(export: &Export, mount: &mut Mount, spoil: impl FnOnce(&Response) -> Ve
 /// The client may drop the spoiled Reply, fail the RPC or resend it, but must not believe it.
 fn disbelieved(export: &Export, mount: &mut Mount, spoil: impl FnOnce(&mut Response)) -> Result {
     let held = Held::start(mount, 0)?;
-    mount.relay.link()?.send(&spoiled(&held.response, spoil))?;
+    let reply = spoiled(&held.response, spoil);
+    mount.relay.send_risking_disconnect(&reply)?;
     if held.still_waits(mount)? {
         return held.complete(export, mount);
     }

@@ -53,7 +53,7 @@ fn call_repeated(export: &Export, mount: &mut Mount) -> Result {
         .iter_mut()
         .for_each(|it| it.length = 0);
     refusal.inline = words(&[refusal.header.xid, 1, 0, 0, 0, GARBAGE_ARGS]);
-    mount.relay.link()?.send(&refusal.bytes())?;
+    mount.relay.send_risking_disconnect(&refusal.bytes())?;
     held.recovers(export, mount)
 }
 
